@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint check
+
+demo: .venv/run
+	$(BIN)/streamd demo
+
+test: .venv/test
+	$(BIN)/pytest -n 2
+
+# mypy follows the training code into PyTorch, so this one installs it.
+lint: .venv/lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+check: lint test
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/run: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/test: .venv/run
+	$(BIN)/pip install --quiet --editable '.[test]'
+	touch $@
+
+.venv/lint: .venv/run
+	$(BIN)/pip install --quiet --editable '.[lint,train]'
+	touch $@

@@ -1,0 +1,35 @@
+"""The units and array types that every stage shares."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SAMPLE_RATE = 8000
+FRAME_SAMPLES = 240
+HOP_SAMPLES = 80
+BLOCK_FRAMES = 48
+BLOCK_SAMPLES = BLOCK_FRAMES * HOP_SAMPLES
+BLOCK_S = BLOCK_SAMPLES / SAMPLE_RATE
+
+Pcm = NDArray[np.int16]
+"""Mono audio at `SAMPLE_RATE`, as it arrives."""
+
+Floats = NDArray[np.floating[Any]]
+"""Features and statistics; as audio, full scale is 1."""
+
+Arrays = Mapping[str, NDArray[Any]]
+"""Named plain arrays: the stored form of every model and voiceprint."""
+
+
+def to_float(pcm: Pcm) -> Floats:
+    return pcm * np.float32(1 / 32768)
+
+
+def to_pcm(samples: Floats) -> Pcm:
+    return np.clip(np.rint(samples * 32768), -32768, 32767).astype(np.int16)
+
+
+def seconds(samples: int) -> float:
+    return samples / SAMPLE_RATE

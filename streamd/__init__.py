@@ -1,0 +1,1 @@
+"""Keeps checking who is speaking during a telephone call. Integrators want `streamd.client`."""
