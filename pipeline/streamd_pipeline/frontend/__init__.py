@@ -1,0 +1,1 @@
+"""From 8 kHz samples to blocks of speech and their features."""

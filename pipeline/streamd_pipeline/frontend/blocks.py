@@ -1,0 +1,90 @@
+"""Speech is scored in blocks of 48 frames, however it arrived."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from streamd_pipeline.frontend.lpc import lpc_cepstra
+from streamd_pipeline.frontend.spectrum import FULL_SCALE, VOICE_BIN, network_bands, power_spectra
+from streamd_pipeline.units import (
+    BLOCK_SAMPLES,
+    FRAME_SAMPLES,
+    HOP_SAMPLES,
+    Floats,
+    Pcm,
+    seconds,
+    to_float,
+)
+
+OVERLAP_SAMPLES = FRAME_SAMPLES - HOP_SAMPLES
+_SHORTEST_SAMPLES = 12 * HOP_SAMPLES
+
+
+class Block:
+    """Whole frames of speech. Each feature is computed when first asked for, and once."""
+
+    def __init__(self, pcm: Pcm) -> None:
+        self.pcm = pcm
+        """Ends with the `OVERLAP_SAMPLES` that start the next block."""
+        self.samples = to_float(pcm)
+        self.audio = pcm[:-OVERLAP_SAMPLES]
+        """The stretch of the call that it came from, which the gate may have thinned."""
+
+    @cached_property
+    def cepstra(self) -> Floats:
+        return lpc_cepstra(self.samples)
+
+    @cached_property
+    def power(self) -> Floats:
+        return power_spectra(self.samples)
+
+    @cached_property
+    def bands(self) -> Floats:
+        return network_bands(self.power)
+
+    @cached_property
+    def peak_db(self) -> float:
+        """The level of the loudest frame."""
+        return 10 * math.log10(float(self.power[:, VOICE_BIN:].sum(1).max()) / FULL_SCALE + 1e-12)
+
+    @property
+    def seconds(self) -> float:
+        return seconds(len(self.pcm) - OVERLAP_SAMPLES)
+
+
+class Chunker:
+    """Cuts a stream into pieces of one size, each starting `hop` samples after the last."""
+
+    def __init__(self, hop: int, overlap: int = 0) -> None:
+        self._hop, self._size = hop, hop + overlap
+        self._left: Pcm = np.empty(0, np.int16)
+
+    def push(self, pcm: Pcm) -> Iterator[Pcm]:
+        self._left = np.concatenate([self._left, pcm])
+        while len(self._left) >= self._size:
+            piece, self._left = self._left[: self._size].copy(), self._left[self._hop :]
+            yield piece
+
+    def finish(self) -> Pcm:
+        left, self._left = self._left, self._left[:0]
+        return left
+
+
+class Blocker:
+    def __init__(self) -> None:
+        self._chunker = Chunker(BLOCK_SAMPLES, OVERLAP_SAMPLES)
+
+    def push(self, speech: Pcm) -> list[Block]:
+        return [Block(pcm) for pcm in self._chunker.push(speech)]
+
+    def finish(self) -> list[Block]:
+        """What is left, as a short block if it is long enough to tell anything."""
+        left = self._chunker.finish()
+        return [Block(left)] if len(left) >= _SHORTEST_SAMPLES + OVERLAP_SAMPLES else []
+
+
+def blocks_of(speech: Pcm) -> list[Block]:
+    blocker = Blocker()
+    return blocker.push(speech) + blocker.finish()
