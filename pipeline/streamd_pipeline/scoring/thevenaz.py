@@ -1,0 +1,112 @@
+"""Thévenaz's four distances (section 3) as running sums."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamd_pipeline.frontend.blocks import Block
+from streamd_pipeline.frontend.lpc import ORDER
+from streamd_pipeline.scoring.scorer import Scores, fingerprint
+from streamd_pipeline.scoring.vq import common_start, hmeans, quantise
+from streamd_pipeline.units import Arrays, Floats
+
+PERSONAL_WORDS = 32
+UNIVERSAL_WORDS = 256
+
+FUSED = ("mean_cepstrum", "vq_error", "histogram")
+"""The differential method is left out of the fusion, as in section 6.3."""
+
+
+@dataclass(frozen=True)
+class Cepstra:
+    frames: Floats
+    differences: Floats
+    """Equation 19. Empty unless the differential method is on."""
+    sums: Floats
+    """The frame count, the summed cepstrum and the count of each universal word."""
+
+
+class Thevenaz:
+    """Given a `differential_start` among its codebooks, it runs the third method too."""
+
+    def __init__(self, codebooks: Arrays) -> None:
+        self._universal, self._start = codebooks["universal"], codebooks["start"]
+        self._differential_start = codebooks.get("differential_start")
+        self.fingerprint = fingerprint("lpc", *(codebooks[k].tobytes() for k in sorted(codebooks)))
+
+    def observer(self) -> Callable[[Block], Cepstra]:
+        tail: Floats = np.empty((0, ORDER), np.float32)
+
+        def observe(block: Block) -> Cepstra:
+            nonlocal tail
+            frames, differences = block.cepstra, tail
+            if self._differential_start is not None:
+                joined = np.concatenate([tail, frames])
+                differences, tail = differential(joined), joined[-2:]
+            words = np.bincount(quantise(frames, self._universal)[0], minlength=UNIVERSAL_WORDS)
+            sums = np.concatenate([[len(frames)], frames.sum(0), words], dtype=np.float32)
+            return Cepstra(frames, differences, sums)
+
+        return observe
+
+    def enrol(self, observations: Sequence[Cepstra]) -> Arrays:
+        enrolled = {
+            "sums": np.sum([seen.sums for seen in observations], axis=0),
+            "words": hmeans(np.concatenate([seen.frames for seen in observations]), self._start),
+        }
+        if self._differential_start is not None:
+            differences = np.concatenate([seen.differences for seen in observations])
+            enrolled["differential_words"] = hmeans(differences, self._differential_start)
+        return enrolled
+
+    def reference(self, enrolled: Arrays) -> "_Reference":
+        return _Reference(enrolled["sums"], enrolled["words"], enrolled.get("differential_words"))
+
+
+@dataclass(frozen=True)
+class _Reference:
+    sums: Floats
+    words: Floats
+    differential_words: Floats | None
+
+    def fold(self, observation: Cepstra) -> Floats:
+        errors = [quantise(observation.frames, self.words)[1].sum(), 0, 0]
+        if self.differential_words is not None:
+            differences = observation.differences
+            errors[1:] = quantise(differences, self.differential_words)[1].sum(), len(differences)
+        return np.concatenate([observation.sums, errors], dtype=np.float32)
+
+    def scores(self, sums: Floats) -> Scores:
+        error, differential_error, differences = sums[-3:].tolist()
+        mean, histogram = distances(sums[:-3], self.sums)
+        scores = {
+            "mean_cepstrum": float(mean),
+            "vq_error": error / float(sums[0]),  # equation 18
+            "histogram": float(histogram),
+        }
+        if differences:
+            scores["differential_vq_error"] = differential_error / differences  # equation 20
+        return scores
+
+
+def distances(first: Floats, second: Floats) -> tuple[Floats, Floats]:
+    """Equations 11 and 23, between sums of `Cepstra.sums` or between rows of them."""
+    squares = np.square(first[..., 1:] / first[..., :1] - second[..., 1:] / second[..., :1])
+    return np.sqrt(squares[..., :ORDER].sum(-1)), np.sqrt(squares[..., ORDER:].sum(-1))
+
+
+def differential(cepstra: Floats) -> Floats:
+    return cepstra[2:] - cepstra[:-2]
+
+
+def fit_codebooks(utterances: Sequence[Floats], *, with_differential: bool = False) -> Arrays:
+    """The universal codebook of section 3.4, and the start of every personal one."""
+    codebooks = {
+        "start": common_start(utterances, PERSONAL_WORDS),
+        "universal": hmeans(np.concatenate(utterances), common_start(utterances, UNIVERSAL_WORDS)),
+    }
+    if with_differential:
+        differences = [differential(cepstra) for cepstra in utterances]
+        codebooks["differential_start"] = common_start(differences, PERSONAL_WORDS)
+    return codebooks
