@@ -1,0 +1,120 @@
+"""One call: audio in, states out. Files, benchmarks and live calls all come through here."""
+
+import numpy as np
+
+from streamd_pipeline.decision.evidence import Claim
+from streamd_pipeline.decision.judge import Judge
+from streamd_pipeline.decision.state import Decision, Policy, Reason, State
+from streamd_pipeline.enrolment import Voiceprint, voiceprint_of
+from streamd_pipeline.frontend.gate import TICK_SAMPLES
+from streamd_pipeline.listener import Tick
+from streamd_pipeline.profile import Profile
+from streamd_pipeline.units import SAMPLE_RATE, Pcm, seconds
+
+
+class Call:
+    """Sample counts say when a state is due: on every change of decision, and every second."""
+
+    def __init__(self, profile: Profile, policy: Policy) -> None:
+        self._profile = profile
+        self._listener, self._judge = profile.listener(policy.speech_gate), Judge(profile, policy)
+        self._without_voiceprint: Reason | None = Reason.NO_CLAIM
+        self._held = self._ever_rejected = False
+        self._samples = self._speech_samples = self._quiet_samples = self._reported_at = 0
+        self._spent = dict.fromkeys(Decision, 0)
+        self._first_accept_s: float | None = None
+        self._verdict = self._present_verdict()
+
+    @property
+    def has_voiceprint(self) -> bool:
+        return self._without_voiceprint is None
+
+    @property
+    def state(self) -> State:
+        return State(
+            audio_s=seconds(self._samples),
+            speech_s=seconds(min(self._speech_samples, self._samples)),
+            decision=self._verdict[0],
+            reason=self._verdict[1],
+            llr=self._judge.llr,
+            false_accept=self._judge.policy.false_accept,
+            ever_rejected=self._ever_rejected,
+            speaker_changes=self._judge.speaker_changes,
+            first_accept_s=self._first_accept_s,
+            accepted_s=seconds(self._spent[Decision.ACCEPT]),
+            rejected_s=seconds(self._spent[Decision.REJECT]),
+        )
+
+    def claim(self, voiceprint: Voiceprint | None) -> State:
+        """None is a claim to be someone who is not enrolled."""
+        self._without_voiceprint = Reason.NOT_ENROLLED if voiceprint is None else None
+        self._judge.claim(None if voiceprint is None else Claim(self._profile, voiceprint))
+        return self._report()
+
+    def demand(self, false_accept: float) -> State:
+        self._judge.demand(false_accept)
+        return self._report()
+
+    def push(self, pcm: Pcm) -> list[State]:
+        ticks = self._listener.push(np.zeros_like(pcm) if self._held else pcm)
+        return [state for tick in ticks if (state := self.hear(tick))]
+
+    def hear(self, tick: Tick) -> State | None:
+        """Takes a listener's work, which trials on the same audio can share."""
+        self._spent[self._verdict[0]] += tick.samples
+        self._samples += tick.samples
+        self._pass_quietly(tick.samples)
+        for heard in tick.heard:
+            self._speech_samples += len(heard.audio)
+            self._quiet_samples = 0
+            self._judge.hear(heard)
+        is_due = self._samples - self._reported_at > SAMPLE_RATE - TICK_SAMPLES
+        return self._report() if is_due or self._present_verdict() != self._verdict else None
+
+    def wait(self, samples: int) -> State:
+        """Time has passed with no audio."""
+        self._pass_quietly(samples)
+        return self._report()
+
+    def hold(self, held: bool) -> State:
+        if held and not self._held:
+            self.hear(self._listener.flush())
+            self._judge.doubt()
+        self._held = held
+        return self._report()
+
+    def finish(self) -> State:
+        self.hear(self._listener.flush())
+        self._judge.finish()
+        return self._report()
+
+    def _pass_quietly(self, samples: int) -> None:
+        self._quiet_samples += samples
+        if seconds(self._quiet_samples) > self._judge.policy.stale_after_s:
+            self._judge.doubt()
+
+    def _present_verdict(self) -> tuple[Decision, Reason]:
+        judge = self._judge
+        if self._without_voiceprint:
+            return Decision.UNDECIDED, self._without_voiceprint
+        if judge.decision is not Decision.REJECT and self._held:
+            return Decision.UNDECIDED, Reason.ON_HOLD
+        if judge.decision is Decision.ACCEPT and judge.in_doubt:
+            return Decision.UNDECIDED, Reason.STALE
+        return judge.decision, judge.reason
+
+    def _report(self) -> State:
+        self._verdict, self._reported_at = self._present_verdict(), self._samples
+        self._ever_rejected |= self._verdict[0] is Decision.REJECT
+        if self._verdict[0] is Decision.ACCEPT and self._first_accept_s is None:
+            self._first_accept_s = seconds(self._samples)
+        return self.state
+
+
+def warm_up(profile: Profile) -> None:
+    """Compiles or loads every kernel, so that the first call does not wait for it."""
+    noise = np.random.default_rng(0).integers(-999, 999, 4 * SAMPLE_RATE, np.int16)
+    Call(profile, Policy()).push(noise)
+    call = Call(profile, Policy(speech_gate=False))
+    call.claim(voiceprint_of(profile, list(profile.listener(speech_gate=False).whole(noise))))
+    call.push(noise)

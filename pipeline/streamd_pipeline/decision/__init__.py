@@ -1,0 +1,1 @@
+"""From scores to calibrated evidence, and from evidence to accept or reject."""
