@@ -1,0 +1,1 @@
+"""Fits a profile's back ends, fusions and thresholds to telephone calls."""

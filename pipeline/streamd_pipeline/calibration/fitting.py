@@ -1,0 +1,106 @@
+"""The small linear models: Fisher's discriminant, fusions and back ends."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from streamd_pipeline.metrics import ErrorCurve
+from streamd_pipeline.scoring.backend import unit
+from streamd_pipeline.units import Arrays, Floats
+
+_COHORT = 1200
+_PRIOR_SPEAKERS = 30
+"""A back end that is adapted counts for this many of the new speakers."""
+
+
+def fit_fisher(genuine: Floats, impostor: Floats) -> Floats:
+    """Thévenaz's section 4, on rows of distances. Genuine speakers score higher."""
+    curves = (ErrorCurve.between(-g, -i) for g, i in zip(genuine.T, impostor.T, strict=True))
+    scales = np.array([-1 / curve.equal_error_threshold for curve in curves])
+    genuine, impostor = genuine * scales, impostor * scales
+    scatter = (np.cov(genuine.T, bias=True) + np.cov(impostor.T, bias=True)) / 2  # equation 33
+    gap = genuine.mean(0) - impostor.mean(0)
+    weights: Floats = np.linalg.solve(scatter, gap) * scales  # equation 37
+    return weights
+
+
+def fit_fusion(
+    examples: Sequence[Mapping[str, float]],
+    truths: NDArray[np.bool_],
+    scores: Sequence[str],
+    conditions: Sequence[str],
+) -> Arrays:
+    """Logistic regression with both classes at the same weight, so that it gives a ratio."""
+    names = [*scores, *conditions]
+    rows = np.array([[example[name] for name in names] for example in examples])
+    low, high = rows.min(0), rows.max(0)
+    mean, deviation = rows.mean(0), rows.std(0) + 1e-6
+    standard = np.insert((rows - mean) / deviation, [0, len(scores)], 1, axis=1)
+    left, right = np.split(standard, [1 + len(scores)], axis=1)
+    shares = np.where(truths, 0.5 / truths.sum(), 0.5 / (~truths).sum())
+    signs = np.where(truths, 1.0, -1.0)
+    # There are many trials but few speakers, so products are held back more than plain terms.
+    ridge = np.full((left.shape[1], right.shape[1]), 2e-3)
+    ridge[0], ridge[:, 0], ridge[0, 0] = 3e-4, 3e-4, 0
+
+    def loss(flat: Floats) -> tuple[float, Floats]:
+        weights = flat.reshape(ridge.shape)
+        margins = signs * ((left @ weights) * right).sum(1)
+        slopes = -shares * signs * expit(-margins)
+        value = shares @ np.logaddexp(0, -margins) + (ridge * weights**2).sum() / 2
+        return value, (left.T @ (slopes[:, None] * right) + ridge * weights).ravel()
+
+    weights = minimize(loss, np.zeros(ridge.size), jac=True, method="L-BFGS-B").x
+    to_left = _standardiser(mean[: len(scores)], deviation[: len(scores)])
+    to_right = _standardiser(mean[len(scores) :], deviation[len(scores) :])
+    weights = to_left @ weights.reshape(ridge.shape) @ to_right.T
+    return {"names": np.array(names), "low": low, "high": high, "weights": weights}
+
+
+def _standardiser(mean: Floats, deviation: Floats) -> Floats:
+    """The matrix that takes `[1, x]` to `[1, (x - mean) / deviation]`."""
+    matrix = np.diag(np.append(1, 1 / deviation))
+    matrix[0, 1:] = -mean / deviation
+    return matrix
+
+
+def fit_backend(embeddings: Floats, speakers: Sequence[str], prior: Arrays | None) -> Arrays:
+    """Given a `prior` back end, moves it towards these speakers as far as their number allows."""
+    vectors, labels = unit(embeddings), np.array(speakers)
+    groups = [vectors[labels == speaker] for speaker in dict.fromkeys(speakers)]
+    repeated = [group for group in groups if len(group) > 1]
+    mean = np.mean([group.mean(0) for group in groups], axis=0)
+    within = within_covariance(repeated) if repeated else np.eye(len(mean))
+    # Every speaker's first vector, then every second one, and so on.
+    ranked = [group[rank] for rank in range(4) for group in groups if rank < len(group)]
+    cohort = np.array(ranked[: _COHORT // 2 if prior else _COHORT])
+    if prior:
+        mean = _blend(prior["mean"], mean, len(groups))
+        within = _blend(prior["within"], within, len(repeated))
+        cohort = np.concatenate([cohort, prior["cohort"]])[:_COHORT]
+    return {
+        "mean": mean.astype(np.float32),
+        "within": within.astype(np.float32),
+        "whiten": whitener(within, 0.25 if prior or len(repeated) > 300 else 2.0),
+        "cohort": cohort.astype(np.float16),
+    }
+
+
+def _blend(prior: Floats, new: Floats, speakers: int) -> Floats:
+    return prior + (new - prior) * (speakers / (speakers + _PRIOR_SPEAKERS))
+
+
+def within_covariance(groups: Sequence[Floats]) -> Floats:
+    deviations = np.concatenate([group - group.mean(0) for group in groups])
+    covariance: Floats = deviations.T @ deviations / (len(deviations) - len(groups))
+    return covariance
+
+
+def whitener(covariance: Floats, shrinkage: float) -> Floats:
+    """`shrinkage` times the mean eigenvalue is added, so that rare directions are not blown up."""
+    values, vectors = np.linalg.eigh(covariance)
+    matrix: Floats = vectors / np.sqrt(values + shrinkage * values.mean() + 1e-12)
+    return matrix.astype(np.float32)

@@ -1,0 +1,1 @@
+"""Fits every model. The daemon imports nothing from here."""

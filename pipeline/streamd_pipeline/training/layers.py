@@ -1,0 +1,95 @@
+"""PyTorch pieces shared by the speaker network and the speech detector."""
+
+import io
+import warnings
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from streamd_pipeline.frontend.spectrum import BANDS
+from streamd_pipeline.units import BLOCK_FRAMES
+
+
+class Conv(nn.Module):
+    """Convolution over [time, band] with batch norm. The weight is a matrix, as Muon needs."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: tuple[int, int] = (3, 3),
+        stride: tuple[int, int] = (1, 1),
+    ) -> None:
+        super().__init__()
+        self.shape = (outputs, *kernel, inputs)
+        self.stride = stride
+        self.padding = (kernel[0] // 2, kernel[1] // 2 * (kernel[1] % 2))
+        fan_in = inputs * kernel[0] * kernel[1]
+        self.weight = nn.Parameter(torch.randn(outputs, fan_in) / fan_in**0.5)
+        self.norm = nn.BatchNorm2d(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight.view(self.shape).permute(0, 3, 1, 2)
+        y: Tensor = self.norm(functional.conv2d(x, weight, None, self.stride, self.padding))
+        return y
+
+
+class Residual(nn.Module):
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.relu(x + self.layers(x))
+
+
+class TwoViews(nn.Module):
+    """A block without its level, and the same block without its average spectrum."""
+
+    def forward(self, bands: Tensor) -> Tensor:
+        average = bands.mean(1, keepdim=True)
+        views = torch.stack([bands - average.mean(2, keepdim=True), bands - average], 3)
+        return views.permute(0, 3, 1, 2)
+
+
+class Optimiser:
+    """Muon for convolutions and AdamW for the rest, with a warm-up and a linear decay."""
+
+    def __init__(self, model: nn.Module, rate: float, decay: float) -> None:
+        matrices = {layer.weight: None for layer in model.modules() if isinstance(layer, Conv)}
+        others = [weight for weight in model.parameters() if weight not in matrices]
+        self.rate = rate
+        self.parts: tuple[torch.optim.Optimizer, ...] = (
+            torch.optim.Muon(list(matrices), weight_decay=decay, adjust_lr_fn="match_rms_adamw"),
+            torch.optim.AdamW(others, weight_decay=decay / 4, fused=True),
+        )
+
+    def step(self, loss: Tensor, progress: float) -> None:
+        torch.autograd.backward(loss)
+        for part in self.parts:
+            part.param_groups[0]["lr"] = self.rate * min(0.02 + progress * 30, 1.005 - progress)
+            part.step()
+            part.zero_grad()
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 halves the time on hardware that has it, and is very slow elsewhere."""
+    native = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+
+
+def export(model: nn.Module) -> bytes:
+    """The model as ONNX, with the input `bands` of shape [blocks, frames, BANDS]."""
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        torch.onnx.export(
+            model.cpu().eval(),
+            (torch.zeros(1, BLOCK_FRAMES, BANDS),),
+            file,  # type: ignore[arg-type]
+            input_names=["bands"],
+            dynamic_axes={"bands": {0: "blocks", 1: "frames"}},
+            opset_version=17,
+            dynamo=False,
+        )
+    return file.getvalue()
