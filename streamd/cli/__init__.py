@@ -1,0 +1,35 @@
+"""The `streamd` command. Each command imports what it needs, so that `--help` is quick."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from streamd.cli import calls, models, service, speakers
+from streamd.errors import StreamdError
+
+app = typer.Typer(
+    help="Keeps checking who is speaking during a telephone call.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for commands in (service, speakers, calls, models):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    # The matrices are small: threads inside the maths library only get in each other's way.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    logging.getLogger("streamd").setLevel(logging.INFO)
+    try:
+        app(prog_name="streamd")
+    except (StreamdError, OSError) as error:
+        print(f"streamd: {error}", file=sys.stderr)
+        sys.exit(2)
+    except Exception:
+        logging.exception("unexpected failure")
+        sys.exit(2)  # not 1, which `verify` uses for a verdict

@@ -1,0 +1,88 @@
+"""Commands about one call."""
+
+import uuid
+from typing import Annotated
+
+import typer
+
+from streamd.cli.options import Audio, Channel, Config, FalseAccept, Json, Profile, Speaker
+from streamd.cli.output import print_event
+from streamd.errors import StreamdError
+from streamd.settings import load_settings
+from streamd.wire.requests import check_id
+
+app = typer.Typer()
+
+
+@app.command()
+def verify(
+    speaker: Speaker,
+    audio: Audio,
+    as_json: Json = False,
+    channel: Channel = None,
+    false_accept: FalseAccept = None,
+    profile: Profile = None,
+    config: Config = None,
+) -> None:
+    """Judge a recording without a daemon. Exits 0 if it ends accepted, 1 if not, 2 on an error."""
+    from streamd.audio import read_audio
+    from streamd.reporter import Reporter
+    from streamd.speakers import Speakers
+    from streamd_pipeline.call import Call
+
+    check_id("speaker_id", speaker)
+    settings = load_settings(config, profile=profile, false_accept=false_accept)
+    pcm = read_audio(audio, channel)
+    with Speakers(settings) as speakers:
+        voiceprint = speakers.voiceprint(speaker)
+    if voiceprint is None:
+        raise StreamdError(f"{speaker!r} is not enrolled in {settings.folder.path}")
+    judged = Call(speakers.profile, speakers.policy)
+    reporter = Reporter(audio.name, speaker, speakers.profile.name, settings.valid_for_s)
+    for state in (judged.claim(voiceprint), *judged.push(pcm)):
+        print_event(reporter.event(state), as_json)
+    last = reporter.event(judged.finish(), "end")
+    print_event(last, as_json)
+    raise typer.Exit(last.decision != "accept")
+
+
+@app.command()
+def call(
+    speaker: Speaker,
+    audio: Audio,
+    as_json: Json = False,
+    fast: Annotated[bool, typer.Option("--fast", help="Do not wait for real time.")] = False,
+    call_id: Annotated[str | None, typer.Option(help="By default a new one.")] = None,
+    channel: Channel = None,
+    false_accept: FalseAccept = None,
+    config: Config = None,
+) -> None:
+    """Play a file into the running daemon as a live call, and print its events."""
+    from streamd.audio import read_audio
+    from streamd.client import Client
+    from streamd.ingress.player import play
+
+    call_id = call_id or str(uuid.uuid4())
+    with Client(load_settings(config).folder.path) as client:
+        pcm = read_audio(audio, channel)
+        for event in play(client, call_id, speaker, pcm, None if fast else 1, false_accept):
+            print_event(event, as_json)
+
+
+@app.command()
+def claim(
+    call_id: Annotated[str, typer.Argument(help="A call that is present or about to arrive.")],
+    speaker: Speaker,
+    false_accept: FalseAccept = None,
+    as_json: Json = False,
+    config: Config = None,
+) -> None:
+    """Say who a call claims to be."""
+    from streamd.client import Client
+
+    with Client(load_settings(config).folder.path) as client:
+        event = client.claim(call_id, speaker, false_accept)
+    if event:
+        print_event(event, as_json, with_ids=True)
+    elif not as_json:
+        print(f"the claim waits for call {call_id}")

@@ -1,0 +1,40 @@
+"""Fetches CAM++ from the Hugging Face hub."""
+
+import hashlib
+import tempfile
+from pathlib import Path
+
+from streamd.errors import StreamdError
+
+PULLED_FILE = "campplus.onnx"
+
+REPOSITORY = "csukuangfj/speaker-embedding-models"
+REVISION = "0743f301363dec56491a490f6d6cbc9d67f9a3bf"
+FILE = "3dspeaker_speech_campplus_sv_zh_en_16k-common_advanced.onnx"
+SHA256 = "aa3cfc16963a10586a9393f5035d6d6b57e98d358b347f80c2a30bf4f00ceba2"
+
+
+def pull(folder: Path) -> Path:
+    """Nothing is installed unless its checksum is right. `HF_ENDPOINT` names a mirror."""
+    from huggingface_hub import hf_hub_download
+
+    target = folder / PULLED_FILE
+    if target.exists() and _checksum(target) == SHA256:
+        return target
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
+        try:
+            fetched = hf_hub_download(REPOSITORY, FILE, revision=REVISION, local_dir=scratch)
+        except Exception as error:  # the hub's client lets several libraries' errors through
+            raise StreamdError(
+                f"could not fetch {FILE} from {REPOSITORY}: {error.__cause__ or error}\n"
+                "Without access to the hub, copy the file here and name it in STREAMD_MODEL."
+            ) from None
+        if (found := _checksum(Path(fetched))) != SHA256:
+            raise StreamdError(f"{FILE} has the checksum {found}, not {SHA256}; not installed")
+        return Path(fetched).replace(target)
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,29 @@
+"""Plays a recording into the daemon as a live call."""
+
+import time
+from collections.abc import Iterator
+
+from streamd.client import Client, DecisionEvent
+from streamd_pipeline.units import SAMPLE_RATE, Pcm, seconds
+
+
+def play(
+    client: Client,
+    call_id: str,
+    speaker_id: str,
+    pcm: Pcm,
+    speed: float | None,
+    false_accept: float | None = None,
+) -> Iterator[DecisionEvent]:
+    """The call's events as the feed brings them. With no `speed`, as fast as the daemon goes."""
+    packet = SAMPLE_RATE // 50 if speed else SAMPLE_RATE
+    with client.subscribe(call_id) as feed:
+        client.start(call_id, speaker_id, false_accept)
+        started = time.monotonic()
+        for at in range(0, len(pcm), packet):
+            due = started + seconds(at + packet) / speed if speed else 0
+            while event := feed.receive(max(0, due - time.monotonic())):
+                yield event
+            client.send(call_id, pcm[at : at + packet].astype("<i2").tobytes())
+        client.end(call_id)
+        yield from feed

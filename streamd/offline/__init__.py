@@ -1,0 +1,1 @@
+"""Work on recordings: training, calibration and evaluation."""

@@ -1,0 +1,207 @@
+"""Lists of recordings and of trials: tables as people save them, or folders of speakers."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from streamd.audio import SUFFIXES, open_audio, read_audio
+from streamd.errors import StreamdError
+from streamd_pipeline.units import SAMPLE_RATE, Pcm
+
+TRUTHS = ("genuine", "impostor", "takeover", "line-change")
+
+_PART = re.compile(r"(.+)@(\d+(?:\.\d*)?)-(\d+(?:\.\d*)?)")
+_MOST_PROBLEMS = 10
+
+
+@dataclass(frozen=True, order=True)
+class Part:
+    path: Path
+    start_s: float = 0
+    end_s: float = math.inf
+
+
+Clip = tuple[Part, ...]
+"""Parts of files, joined end to end."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of a list of recordings. All but the clip may be empty."""
+
+    clip: Clip
+    speaker: str
+    session: str = ""
+    sex: str = ""
+    line: str = ""
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    enroll: Clip
+    call: Clip
+    truth: str
+    change_s: float | None
+
+
+_read_file = lru_cache(maxsize=8)(read_audio)
+
+
+def read_clip(clip: Clip, channel: int | None = None) -> Pcm:
+    pieces = []
+    for part in clip:
+        pcm = _read_file(part.path, channel)
+        end = len(pcm) if part.end_s == math.inf else round(part.end_s * SAMPLE_RATE)
+        pieces.append(pcm[round(part.start_s * SAMPLE_RATE) : end])
+    return np.concatenate(pieces)
+
+
+def read_recordings(source: Path) -> list[Entry]:
+    """A table with a `file` column, or a folder with one sub-folder for each speaker."""
+    if (source / "recordings.tsv").is_file():
+        source /= "recordings.tsv"
+    if source.is_dir():
+        return _recordings_in(source)
+    table, entries = _Table(source, ["file"]), []
+    for row in table.rows():
+        labels = (row.get(column, "") for column in ("speaker", "session", "sex", "line"))
+        entries.append(Entry(table.clip(row, "file"), *labels))
+        if "speaker" in row and not row["speaker"]:
+            table.complain("speaker is empty")
+    table.finish()
+    return entries
+
+
+def read_trials(source: Path) -> list[Trial]:
+    table, trials = _Table(source, ["trial", "enroll", "call"]), {}
+    for row in table.rows():
+        name, truth, change_s = row["trial"], row.get("truth", "").lower(), None
+        if not name or name in trials:
+            table.complain(f"trial {name!r} is listed twice" if name else "trial is empty")
+        if truth and truth not in TRUTHS:
+            table.complain(f"truth is {truth!r}, but must be one of {', '.join(TRUTHS)}")
+        if truth in TRUTHS[2:]:
+            text = row.get("change_s", "")
+            if re.fullmatch(r"\d+([.,]\d+)?", text):
+                change_s = float(text.replace(",", "."))
+            else:
+                table.complain(f"change_s is {text!r}, but a {truth} needs a time in seconds")
+        clips = table.clip(row, "enroll"), table.clip(row, "call")
+        trials[name] = Trial(name, *clips, truth, change_s)
+    table.finish()
+    return list(trials.values())
+
+
+def audio_files(folder: Path) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in SUFFIXES
+        and not any(name.startswith(".") for name in path.relative_to(folder).parts)
+    )
+
+
+def _recordings_in(folder: Path) -> list[Entry]:
+    entries = []
+    for path in audio_files(folder):
+        open_audio(path).close()
+        top, *below = path.relative_to(folder).parts
+        entries.append(Entry((Part(path),), top if below else ""))
+    if not entries:
+        raise StreamdError(f"{folder}: no audio files")
+    return entries
+
+
+class _Table:
+    """Collects what is wrong with the rows, so that one run names it all."""
+
+    def __init__(self, path: Path, required: Sequence[str]) -> None:
+        self._path, self._required = path, required
+        self._problems: list[str] = []
+        self._files: dict[str, tuple[Path, float]] = {}
+        self._line = self._count = 0
+
+    def rows(self) -> Iterator[dict[str, str]]:
+        try:
+            lines = self._path.read_text(encoding="utf-8-sig").split("\n")
+        except UnicodeDecodeError:
+            raise StreamdError(f"{self._path}: not UTF-8 text; save it as CSV UTF-8") from None
+        start, delimiter, header = self._header(lines)
+        reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+        try:
+            for row in reader:
+                self._line, cells = start + reader.line_num, [cell.strip() for cell in row]
+                if any(cells[len(header) :]):
+                    self.complain(f"{len(cells)} cells, but {len(header)} columns")
+                elif any(cells):
+                    self._count += 1
+                    yield dict(zip(header, cells + [""] * len(header), strict=False))
+        except csv.Error as error:
+            raise StreamdError(f"{self._path}, line {start + reader.line_num}: {error}") from None
+
+    def clip(self, row: dict[str, str], column: str) -> Clip:
+        text = row[column].replace("\\", "/")
+        try:
+            if not text:
+                raise StreamdError(f"{column} is empty")
+            return tuple(self._part(piece) for piece in self._pieces(text))
+        except StreamdError as error:
+            self.complain(str(error))
+            return ()
+
+    def complain(self, problem: str) -> None:
+        self._problems.append(f"{self._path}, line {self._line}: {problem}")
+        if len(self._problems) == _MOST_PROBLEMS:
+            self.finish()
+
+    def finish(self) -> None:
+        if self._problems:
+            raise StreamdError("\n".join(self._problems))
+        if not self._count:
+            raise StreamdError(f"{self._path}: no rows under the header")
+
+    def _header(self, lines: Sequence[str]) -> tuple[int, str, list[str]]:
+        """The first line with the required names, split by whatever the spreadsheet wrote."""
+        for number, line in enumerate(lines[:20], 1):
+            for delimiter in "\t,;":
+                cells = csv.reader([line[:9999]], delimiter=delimiter, skipinitialspace=True)
+                names = [name.strip().lower() for name in next(cells, [])]
+                if set(self._required) <= set(names):
+                    if twice := [name for name in names if name and names.count(name) > 1]:
+                        raise StreamdError(f"{self._path}, line {number}: two {twice[0]} columns")
+                    return number, delimiter, names
+        raise StreamdError(f"{self._path}: no header line with {', '.join(self._required)}")
+
+    def _pieces(self, text: str) -> Iterator[str]:
+        """Splits at `+`, except inside a file's name: recordings are often named +4420…."""
+        piece = ""
+        for fragment in text.split("+"):
+            piece += fragment
+            if _PART.fullmatch(piece.strip()) or Path(piece.strip()).suffix.lower() in SUFFIXES:
+                yield piece.strip()
+                piece = ""
+            else:
+                piece += "+"
+        if piece:
+            yield piece[:-1].strip()
+
+    def _part(self, text: str) -> Part:
+        match = _PART.fullmatch(text)
+        name = match[1] if match else text
+        if name not in self._files:
+            path = self._path.parent / name
+            with open_audio(path) as file:
+                self._files[name] = path, file.frames / file.samplerate
+        path, length_s = self._files[name]
+        if not match:
+            return Part(path)
+        if not float(match[2]) < min(float(match[3]), length_s):
+            raise StreamdError(f"{text} selects nothing of a file of {length_s:.1f} s")
+        return Part(path, float(match[2]), float(match[3]))

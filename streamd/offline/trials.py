@@ -1,0 +1,141 @@
+"""Runs trials through the live per-call code, on all cores."""
+
+import multiprocessing
+import os
+import random
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from streamd.errors import StreamdError
+from streamd.models import load_profile, policy_of
+from streamd.offline.lists import Clip, Entry, Trial, read_clip
+from streamd.offline.progress import track
+from streamd.settings import Settings
+from streamd_pipeline.call import Call
+from streamd_pipeline.decision.state import Decision, Policy
+from streamd_pipeline.enrolment import TooLittleSpeech, Voiceprint, enrol, enrolment_speech
+from streamd_pipeline.listener import Tick
+from streamd_pipeline.profile import Profile
+
+_T = TypeVar("_T")
+_GENUINE_EACH, _IMPOSTORS_EACH = 5, 20
+
+
+@dataclass(frozen=True)
+class Change:
+    audio_s: float
+    decision: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Result:
+    """One line of the results file."""
+
+    trial: str
+    llr: float
+    changes: list[Change]
+
+
+def make_trials(entries: Sequence[Entry]) -> list[Trial]:
+    """Each recording is enrolled, and claimed by some of its speaker's others and by impostors."""
+    by_speaker: dict[str, list[Entry]] = {}
+    for entry in entries:
+        by_speaker.setdefault(entry.speaker, []).append(entry)
+    if "" in by_speaker or len(by_speaker) < 2 or len(by_speaker) == len(entries):
+        raise StreamdError(
+            "to make trials, put each speaker's recordings in a sub-folder: "
+            "at least two speakers, and two recordings of one of them"
+        )
+    rng = random.Random(0)
+    trials: list[Trial] = []
+    for entry in entries:
+        own = [
+            other
+            for other in by_speaker[entry.speaker]
+            if other is not entry and not (entry.session and other.session == entry.session)
+        ]
+        drawn = rng.sample(entries, min(len(entries), 10 * _IMPOSTORS_EACH))
+        others = [e for e in drawn if e.speaker != entry.speaker and e.sex == entry.sex]
+        for caller in rng.sample(own, min(len(own), _GENUINE_EACH)) + others[:_IMPOSTORS_EACH]:
+            truth = "genuine" if caller.speaker == entry.speaker else "impostor"
+            trials.append(Trial(str(len(trials) + 1), entry.clip, caller.clip, truth, None))
+    return trials
+
+
+def run_trials(
+    trials: Sequence[Trial], settings: Settings, channel: int | None = None
+) -> tuple[list[Result], int]:
+    """The results in the trials' order, and how many enrolments were refused."""
+    _profile(settings)  # fails here, and not in every worker
+    enrolments = sorted({trial.enroll for trial in trials})
+    calls: dict[Clip, list[Trial]] = {}
+    for trial in sorted(trials, key=lambda trial: trial.call):
+        calls.setdefault(trial.call, []).append(trial)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _one_thread)
+    try:
+        made = pool.map(partial(_enrol, settings, channel), enrolments)
+        voiceprints = dict(zip(enrolments, _tracked(made, enrolments, "enrolling"), strict=True))
+        claims = ([(t.name, voiceprints[t.enroll]) for t in group] for group in calls.values())
+        heard = pool.map(partial(_hear, settings, channel), calls, claims)
+        results = {r.trial: r for group in _tracked(heard, list(calls), "calls") for r in group}
+    finally:
+        pool.shutdown(cancel_futures=True)
+    refused = sum(voiceprint is None for voiceprint in voiceprints.values())
+    return [results[trial.name] for trial in trials], refused
+
+
+def judge(
+    profile: Profile,
+    policy: Policy,
+    name: str,
+    voiceprint: Voiceprint | None,
+    ticks: Sequence[Tick],
+) -> Result:
+    call = Call(profile, policy)
+    call.claim(voiceprint)
+    states = [*filter(None, map(call.hear, ticks)), call.finish()]
+    changes, decision = [], Decision.UNDECIDED
+    for state in states:
+        if state.decision is not decision:
+            decision = state.decision
+            changes.append(Change(round(state.audio_s, 3), decision.value, state.reason.value))
+    return Result(name, round(states[-1].llr, 5), changes)
+
+
+def _tracked(results: Iterator[_T], jobs: Sequence[object], task: str) -> list[_T]:
+    return [next(results) for _ in track(range(len(jobs)), task)]
+
+
+def _one_thread() -> None:
+    threadpool_limits(1)
+
+
+_profile = cache(load_profile)
+
+
+def _enrol(settings: Settings, channel: int | None, clip: Clip) -> Voiceprint | None:
+    profile = _profile(settings)
+    try:
+        speech = enrolment_speech(profile, [read_clip(clip, channel)], settings.speech_gate)
+    except TooLittleSpeech:
+        return None
+    return enrol(profile, speech, settings.speech_gate)
+
+
+def _hear(
+    settings: Settings,
+    channel: int | None,
+    clip: Clip,
+    claims: Sequence[tuple[str, Voiceprint | None]],
+) -> list[Result]:
+    """The audio is listened to once, whatever it claims."""
+    profile, policy = _profile(settings), policy_of(settings)
+    ticks = profile.listener(policy.speech_gate).ticks(read_clip(clip, channel))
+    return [judge(profile, policy, name, voiceprint, ticks) for name, voiceprint in claims]

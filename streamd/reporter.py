@@ -1,0 +1,55 @@
+"""Turns a call's states into numbered events, in the daemon and outside it."""
+
+from dataclasses import dataclass, replace
+
+from streamd.wire.events import DecisionEvent, Summary, now
+from streamd_pipeline.decision.state import Decision, Reason, State
+
+
+@dataclass
+class Reporter:
+    call_id: str
+    speaker_id: str | None
+    profile: str
+    valid_for_s: float
+    _seq: int = 0
+
+    def event(
+        self, state: State, ended_by: str | None = None, *, late: bool = False
+    ) -> DecisionEvent:
+        """An accept that comes `late` is about a voice that may be gone, so it is withheld."""
+        if late and state.decision is Decision.ACCEPT:
+            state = replace(state, decision=Decision.UNDECIDED, reason=Reason.OVERLOADED)
+        self._seq += 1
+        return DecisionEvent(
+            call_id=self.call_id,
+            speaker_id=self.speaker_id,
+            seq=self._seq,
+            time=now(),
+            audio_s=round(state.audio_s, 3),
+            speech_s=round(state.speech_s, 3),
+            decision=state.decision.value,
+            reason=state.reason.value,
+            llr=round(state.llr, 3),
+            valid_for_s=self.valid_for_s,
+            profile=self.profile,
+            ever_rejected=state.ever_rejected,
+            speaker_changes=state.speaker_changes,
+            false_accept=state.false_accept,
+            final=ended_by is not None,
+            summary=None if ended_by is None else _summary(state, ended_by),
+        )
+
+    def failure(self, state: State) -> DecisionEvent:
+        unknown = replace(state, decision=Decision.UNDECIDED, reason=Reason.INCONCLUSIVE, llr=0.0)
+        return self.event(unknown, "error")
+
+
+def _summary(state: State, ended_by: str) -> Summary:
+    return Summary(
+        ended_by=ended_by,
+        first_accept_s=state.first_accept_s,
+        accepted_s=round(state.accepted_s, 3),
+        rejected_s=round(state.rejected_s, 3),
+        undecided_s=round(abs(state.audio_s - state.accepted_s - state.rejected_s), 3),
+    )

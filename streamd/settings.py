@@ -1,0 +1,93 @@
+"""Settings come from defaults, then a TOML file, then `STREAMD_*` variables, then flags."""
+
+import logging
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, get_args, get_type_hints
+
+import msgspec
+from msgspec import Meta
+
+from streamd.errors import StreamdError
+from streamd.home import Home
+
+log = logging.getLogger(__name__)
+
+PROFILES = ("cepstral", "gmm-minimal", "gmm-compromise", "gmm-reference", "embedded", "accurate")
+
+_PREFIX = "STREAMD_"
+
+
+def _between(low: float, high: float, what: str) -> Meta:
+    return Meta(ge=low, le=high, description=f"{what} from {low:g} to {high:g}")
+
+
+def _one_of(*words: str) -> Meta:
+    return Meta(pattern=rf"^({'|'.join(words)})\Z", description=f"one of {', '.join(words)}")
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """config/streamd.toml explains each one. A type's description says what is allowed."""
+
+    home: Annotated[str, Meta(description="a folder")] = ""
+    profile: Annotated[str, _one_of("auto", *PROFILES)] = "auto"
+    model: Annotated[str, Meta(description="the path of an ONNX file")] = ""
+    false_accept: Annotated[float, _between(0.00001, 0.2, "a share")] = 0.01
+    false_reject: Annotated[float, _between(0.00001, 0.2, "a share")] = 0.02
+    stale_after_s: Annotated[float, _between(1, 3600, "seconds")] = 30.0
+    speech_gate: Annotated[bool, Meta(description="true or false")] = True
+    valid_for_s: Annotated[float, _between(2, 60, "seconds")] = 3.0
+    claim_wait_s: Annotated[float, _between(1, 86400, "seconds")] = 300.0
+    max_calls: Annotated[int, _between(1, 100_000, "a whole number")] = 2000
+    log_level: Annotated[str, _one_of("debug", "info", "warning", "error")] = "info"
+    gmm_gaussians: Annotated[int, _between(0, 4096, "a whole number")] = 0
+    gmm_features: Annotated[str, Meta(description="a layout such as 10c+10d+10dd")] = ""
+    gmm_frame_step: Annotated[int, _between(0, 16, "a whole number")] = 0
+
+    @property
+    def folder(self) -> Home:
+        return Home.find(self.home)
+
+
+def load_settings(config: Path | None = None, **flags: object) -> Settings:
+    """Without `config`, the file is `STREAMD_CONFIG`, or streamd.toml in the state folder."""
+    types = get_type_hints(Settings, include_extras=True)
+    if config is None and os.environ.get(f"{_PREFIX}CONFIG"):
+        config = Path(os.environ[f"{_PREFIX}CONFIG"])
+    if config is None and (Home.find().path / "streamd.toml").is_file():
+        config = Home.find().path / "streamd.toml"
+
+    given: dict[str, tuple[object, str]] = {}
+    for key, value in (_read(config) if config else {}).items():
+        if key not in types:
+            raise StreamdError(f"{config}: unknown key {key!r}; the keys are {', '.join(types)}")
+        if config and key in ("home", "model") and value and isinstance(value, str):
+            value = str(config.parent / Path(value).expanduser())
+        given[key] = value, f"{config}: {key}"
+    for name, text in os.environ.items():
+        key = name.removeprefix(_PREFIX).lower()
+        if name.startswith(_PREFIX) and text and key in types:
+            given[key] = text, name
+        elif name.startswith(_PREFIX) and text and key != "config":
+            # Not an error: container platforms make up variables from a service's name.
+            log.warning("%s is not a setting; the keys are %s", name, ", ".join(types))
+    for key, value in flags.items():
+        if value is not None:
+            given[key] = value, f"--{key.replace('_', '-')}"
+
+    values: dict[str, Any] = {}
+    for key, (value, source) in given.items():
+        try:
+            values[key] = msgspec.convert(value, types[key], strict=False)
+        except msgspec.ValidationError:
+            allowed = get_args(types[key])[1].description
+            raise StreamdError(f"{source} is {value!r}, but must be {allowed}") from None
+    return Settings(**values)
+
+
+def _read(config: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(config.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise StreamdError(f"{config} is not TOML in UTF-8: {error}") from None

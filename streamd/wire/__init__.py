@@ -1,0 +1,1 @@
+"""Bytes to typed messages and back, with no I/O."""

@@ -1,0 +1,60 @@
+"""What goes out on the feed. docs/protocol.md is the reference."""
+
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+import msgspec
+
+HEARTBEAT_TOPIC = b"heartbeat/"
+
+
+class Summary(msgspec.Struct, frozen=True):
+    ended_by: str
+    first_accept_s: float | None
+    accepted_s: float
+    rejected_s: float
+    undecided_s: float
+
+
+class DecisionEvent(msgspec.Struct, frozen=True, kw_only=True):
+    """A call's whole state."""
+
+    v: int = 1
+    type: str = "decision"
+    call_id: str
+    speaker_id: str | None
+    seq: int
+    time: str
+    audio_s: float
+    speech_s: float
+    decision: str
+    reason: str
+    llr: float
+    valid_for_s: float
+    profile: str
+    ever_rejected: bool
+    speaker_changes: int
+    watchlist_hit: str | None = None
+    false_accept: float
+    final: bool = False
+    summary: Summary | None = None
+
+
+class Heartbeat(msgspec.Struct, frozen=True, kw_only=True):
+    v: int = 1
+    type: str = "heartbeat"
+    time: str
+    started: str
+    version: str
+    profile: str
+    calls: int
+    valid_for_s: float
+
+
+def decision_topic(call_id: str | None = None) -> bytes:
+    """The topic of one call, or the prefix of all."""
+    return b"decision/" + (b"" if call_id is None else f"{quote(call_id, safe='')}/".encode())
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
