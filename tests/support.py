@@ -1,0 +1,85 @@
+"""Voices, sounds and runners that several test files use."""
+
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from streamd.audio import read_audio
+from streamd.demo import VOICES
+from streamd_pipeline.call import Call
+from streamd_pipeline.decision.state import Policy
+from streamd_pipeline.units import SAMPLE_RATE, to_pcm
+
+ROOT = Path(__file__).parent.parent
+SPEAKERS = ("allison-call", "june", "carlo", "ivrvoice")
+
+
+@cache
+def voice(name, start_s=0, end_s=None):
+    pcm = read_audio(VOICES / f"{name}.ogg")
+    return pcm[int(start_s * SAMPLE_RATE) : end_s and int(end_s * SAMPLE_RATE)]
+
+
+def silence(seconds):
+    return np.zeros(int(seconds * SAMPLE_RATE), np.int16)
+
+
+def tone(seconds, *frequencies_hz, level=0.2):
+    time = np.arange(int(seconds * SAMPLE_RATE)) / SAMPLE_RATE
+    return to_pcm(level * sum(np.sin(2 * np.pi * hz * time) for hz in frequencies_hz))
+
+
+def hiss(seconds, level=0.02):
+    return to_pcm(np.random.default_rng(0).normal(0, level, int(seconds * SAMPLE_RATE)))
+
+
+def join(*parts):
+    return np.concatenate(parts)
+
+
+def claimed(profile, voiceprint, **policy):
+    call = Call(profile, Policy(**policy))
+    call.claim(voiceprint)
+    return call
+
+
+def states(profile, voiceprint, *parts, **policy):
+    call = claimed(profile, voiceprint, **policy)
+    return [*call.push(join(*parts)), call.finish()]
+
+
+def verdicts(events):
+    """The accepts and rejects in order, without repeats."""
+    return [word for word, _ in groupby(e.decision for e in events if e.decision != "undecided")]
+
+
+def write(path, pcm):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, pcm, SAMPLE_RATE)
+    return path
+
+
+def speakers_folder(folder, pieces=3):
+    for name in SPEAKERS:
+        for number, pcm in enumerate(np.array_split(voice(name, 0, 45), pieces)):
+            write(folder / name / f"{number}.wav", pcm)
+    return folder
+
+
+def streamd(*arguments, **options):
+    command = [sys.executable, "-m", "streamd", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=170, **options)
+
+
+@contextmanager
+def short_folder():
+    """pytest's own folders can be too long a path for a socket."""
+    with tempfile.TemporaryDirectory(prefix="sd") as folder:
+        yield Path(folder)
