@@ -7,6 +7,7 @@ best over seven smoothings, with both thresholds set on the very calls that it i
 """
 
 import argparse
+import os
 import time
 import zlib
 from functools import cache
@@ -95,7 +96,9 @@ def main():
         columns = {"peer": (call_figures if whole_calls else pair_figures)(peer, trials)}
         for profile in options.profiles:
             settings = Settings(profile=profile, model=str(options.model))
+            started = sum(os.times()[2:4])
             columns[profile] = figures(trials, run_trials(trials, settings)[0])
+            print(f"{path.name}, {profile}: {sum(os.times()[2:4]) - started:.0f} s of CPU")
         print(f"\n| {path.name} | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")
         for name in (figure.name for figure in columns["peer"]):
             cells = [

@@ -51,7 +51,7 @@ class Lists:
 
 
 def short_enrolments(lists, corpus):
-    profile, shortest = load_profile(Settings(profile="cepstral")), {}
+    profile, shortest = load_profile(Settings(profile="embedded")), {}
     for trial in read_trials(corpus / "dev/calls.tsv"):
         path = trial.enroll[0].path
         if path not in shortest:

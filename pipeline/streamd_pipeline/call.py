@@ -4,12 +4,14 @@ import numpy as np
 
 from streamd_pipeline.decision.evidence import Claim
 from streamd_pipeline.decision.judge import Judge
-from streamd_pipeline.decision.state import Decision, Policy, Reason, State
+from streamd_pipeline.decision.state import Alarms, Decision, Policy, Reason, State
 from streamd_pipeline.enrolment import Voiceprint, voiceprint_of
 from streamd_pipeline.frontend.gate import TICK_SAMPLES
 from streamd_pipeline.listener import Tick
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.units import SAMPLE_RATE, Pcm, seconds
+
+_SHORT_GAP_SAMPLES = SAMPLE_RATE
 
 
 class Call:
@@ -21,6 +23,7 @@ class Call:
         self._without_voiceprint: Reason | None = Reason.NO_CLAIM
         self._held = self._ever_rejected = False
         self._samples = self._speech_samples = self._quiet_samples = self._reported_at = 0
+        self._waited_samples = 0
         self._spent = dict.fromkeys(Decision, 0)
         self._first_accept_s: float | None = None
         self._verdict = self._present_verdict()
@@ -45,6 +48,25 @@ class Call:
             rejected_s=seconds(self._spent[Decision.REJECT]),
         )
 
+    @property
+    def alarms(self) -> Alarms:
+        has_looked = self._judge.reason in (
+            Reason.INCONCLUSIVE,
+            Reason.MISMATCH,
+            Reason.SPEAKER_CHANGED,
+        )
+        return Alarms(
+            self._ever_rejected, self._judge.speaker_changes, self._judge.looks + has_looked
+        )
+
+    def inherit(self, alarms: Alarms) -> None:
+        """Goes on from an earlier stream of the same call."""
+        self._ever_rejected, self._judge.speaker_changes = (
+            alarms.ever_rejected,
+            alarms.speaker_changes,
+        )
+        self._judge.looks = alarms.looks
+
     def claim(self, voiceprint: Voiceprint | None) -> State:
         """None is a claim to be someone who is not enrolled."""
         self._without_voiceprint = Reason.NOT_ENROLLED if voiceprint is None else None
@@ -61,8 +83,7 @@ class Call:
 
     def hear(self, tick: Tick) -> State | None:
         """Takes a listener's work, which trials on the same audio can share."""
-        self._spent[self._verdict[0]] += tick.samples
-        self._samples += tick.samples
+        self._advance(tick.samples)
         self._pass_quietly(tick.samples)
         for heard in tick.heard:
             self._speech_samples += len(heard.audio)
@@ -73,13 +94,29 @@ class Call:
 
     def wait(self, samples: int) -> State:
         """Time has passed with no audio."""
+        self._waited_samples += samples
         self._pass_quietly(samples)
         return self._report()
 
+    def skip(self, samples: int) -> list[State]:
+        """The sender's clock says that this much audio is missing. None of it is made up."""
+        if samples <= _SHORT_GAP_SAMPLES:
+            return self.push(np.zeros(samples, np.int16))
+        unseen = max(0, samples - self._waited_samples)
+        before = self.hear(self._listener.flush())
+        self._advance(samples)
+        self._pass_quietly(unseen)
+        return [before, self._report()] if before else [self._report()]
+
+    def doubt(self) -> State:
+        """What comes next may be someone else: an accept is withdrawn until the voice matches."""
+        self.hear(self._listener.flush())
+        self._judge.turn.doubt()
+        return self._report()
+
     def hold(self, held: bool) -> State:
-        if held and not self._held:
-            self.hear(self._listener.flush())
-            self._judge.doubt()
+        if held:
+            self.doubt()
         self._held = held
         return self._report()
 
@@ -88,10 +125,15 @@ class Call:
         self._judge.finish()
         return self._report()
 
+    def _advance(self, samples: int) -> None:
+        self._spent[self._verdict[0]] += samples
+        self._samples += samples
+        self._waited_samples = 0
+
     def _pass_quietly(self, samples: int) -> None:
         self._quiet_samples += samples
         if seconds(self._quiet_samples) > self._judge.policy.stale_after_s:
-            self._judge.doubt()
+            self._judge.turn.doubt()
 
     def _present_verdict(self) -> tuple[Decision, Reason]:
         judge = self._judge
@@ -99,7 +141,7 @@ class Call:
             return Decision.UNDECIDED, self._without_voiceprint
         if judge.decision is not Decision.REJECT and self._held:
             return Decision.UNDECIDED, Reason.ON_HOLD
-        if judge.decision is Decision.ACCEPT and judge.in_doubt:
+        if judge.decision is Decision.ACCEPT and judge.turn.in_doubt:
             return Decision.UNDECIDED, Reason.STALE
         return judge.decision, judge.reason
 

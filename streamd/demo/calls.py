@@ -15,20 +15,16 @@ from streamd.ingress.player import play
 from streamd_pipeline.units import SAMPLE_RATE
 
 _SPEED = 6
-_HALF = 12 * SAMPLE_RATE
+_PART = 12 * SAMPLE_RATE
 
 
 def run_demo(show: Callable[[DecisionEvent], None]) -> None:
-    allison, june = (read_audio(VOICES / f"{name}.ogg") for name in ("allison-call", "june"))
+    allison, carlo = (read_audio(VOICES / f"{name}.ogg") for name in ("allison-call", "carlo"))
+    takeover = np.concatenate([allison[-2 * _PART : -_PART], carlo[-_PART:]])
     calls = [
-        ("genuine", "Allison calls", allison[:_HALF], "accept"),
-        ("impostor", "June calls and claims to be Allison", june[:_HALF], "reject"),
-        (
-            "takeover",
-            "Allison calls, and June takes the phone after 12 s",
-            np.concatenate([allison[_HALF : 2 * _HALF], june[_HALF : 2 * _HALF]]),
-            "reject",
-        ),
+        ("genuine", "Allison calls", allison[-_PART:], "accept"),
+        ("impostor", "Carlo calls and claims to be Allison", carlo[-2 * _PART : -_PART], "reject"),
+        ("takeover", "Allison calls, and Carlo takes the phone after 12 s", takeover, "reject"),
     ]
     print("Starting a daemon in a temporary folder. The first start compiles for a few seconds.")
     with (

@@ -89,7 +89,7 @@ class Trainer:
             checkpoint=checkpoint.read_bytes() if checkpoint.exists() else None,
             save_checkpoint=lambda data: write_whole(checkpoint, data),
         )
-        music, steps = self._sounds(is_music=True), max(1, steps * 3 // 8)
+        music, steps = self._sounds(is_music=True), min(steps, 3000)
         speech = train_speech_detector(
             voices, music, self._simulator, steps=steps, seed=self.seed, track=track
         )

@@ -9,10 +9,10 @@ from streamd_pipeline.calibration import fusions, levels
 from streamd_pipeline.calibration.fitting import fit_backend
 from streamd_pipeline.calibration.fold import ENROLMENT_BLOCKS, Fold, Sample
 from streamd_pipeline.decision.state import Policy
-from streamd_pipeline.decision.thresholds import Thresholds
+from streamd_pipeline.decision.thresholds import Thresholds, level
 from streamd_pipeline.profile import Parts, Profile
 from streamd_pipeline.training.corpus import Track
-from streamd_pipeline.units import Arrays
+from streamd_pipeline.units import Arrays, Floats
 
 _FOLDS, _FOLD_SPEAKERS = 3, 8
 _FEWEST_LABELLED, _FEWEST_UNLABELLED = 4, 20
@@ -63,55 +63,87 @@ def calibrate(
     backends = [_backends(profile, [s for s in samples if s not in group]) for group in groups]
     parts = {**profile.parts, **_backends(profile, samples)}
 
-    def folds() -> list[Fold]:
-        return [
-            Fold(replace(profile, parts={**parts, **adapted}), group, rng)
-            for group, adapted in zip(groups, backends, strict=True)
-        ]
-
-    def unheard() -> list[Fold]:
-        return (
-            [Fold(replace(profile, parts=dict(parts)), strangers, rng, True)] if strangers else []
-        )
-
-    before = None
-    if "identity" in parts and "thresholds" in parts:
-        old = [Fold(profile, group, rng) for group in groups]
-        strays = levels.impostor_strays(old, track)
-        limits = Thresholds.of(parts["thresholds"], policy)
-        genuine = levels.genuine_strays(old, limits.accept, rng, track) if labelled else None
-        before = _rates(limits, strays, genuine)
-
+    stage = _Stage(profile, parts, groups, backends, strangers, rng, track)
+    before = stage.measure(policy, labelled) if "identity" in parts else None
     plenty = repeated >= _ENOUGH_SPEAKERS
     if "change" not in parts or (plenty and all(sample.line for sample in samples)):
-        parts.pop("change", None)
-        parts["traits"] = fusions.fit_traits(samples)
-        examples = fusions.change_examples(folds() + unheard(), rng, track)
-        parts["change"] = fusions.fit_change(replace(profile, parts=parts), examples)
+        stage.fit_change()
     if "identity" not in parts or plenty:
-        parts |= fusions.fit_identity(
-            profile, fusions.identity_examples(folds() + unheard(), rng, track)
-        )
-        parts.pop("anchored", None)
-        examples = (
-            fusions.anchored_examples(folds() + unheard(), rng, track) if profile.networks else []
-        )
-        if len({truth for _, truth in examples}) == 2:
-            parts |= fusions.fit_identity(profile, examples)
+        stage.fit_identity()
 
-    strays, genuine = levels.impostor_strays(folds(), track), None
-    alike = levels.impostor_strays(unheard(), track) if strangers else None
-    tables = {"accept": levels.accept_table(strays, alike)}
-    if before and len({sample.speaker for sample in samples}) < _ENOUGH_SPEAKERS:
-        tables = _stricter(tables, parts["thresholds"])
+    old = parts["thresholds"] if before else {}
+    impostors, genuine = levels.impostor_strays(stage.folds(), track), None
+    tables = stage.accept_tables(impostors, with_takeovers=plenty and "anchored" in parts)
+    if len({sample.speaker for sample in samples}) < _ENOUGH_SPEAKERS:
+        tables = _stricter(tables, old)
     if labelled:
-        accept = Thresholds.accepting(tables, Policy().false_accept)
-        genuine = levels.genuine_strays(folds(), accept, rng, track)
-        rejects = genuine.tables()
-        tables |= _stricter(rejects, parts["thresholds"]) if before and not plenty else rejects
-    parts["thresholds"] = {**parts.get("thresholds", {}), **tables}
-    after = _rates(Thresholds.of(parts["thresholds"], policy), strays, genuine)
+        accept, again = (level(table, Policy().false_accept) for table in tables.values())
+        genuine = levels.genuine_strays(stage.folds(), accept, again, rng, track)
+        tables |= _stricter(genuine.tables(), {} if plenty else old)
+    parts["thresholds"] = {**old, **tables}
+    after = _rates(Thresholds.of(parts["thresholds"], policy), impostors, genuine)
     return Calibrated(replace(profile, parts=parts), before, after)
+
+
+@dataclass
+class _Stage:
+    """The calls in their folds, and the `parts` that are being fitted to them."""
+
+    profile: Profile
+    parts: dict[str, Arrays]
+    groups: Sequence[Sequence[Sample]]
+    backends: Sequence[Parts]
+    """For each group, back ends that have not heard it."""
+    strangers: Sequence[Sample]
+    rng: np.random.Generator
+    track: Track
+
+    def folds(self) -> list[Fold]:
+        return [
+            Fold(replace(self.profile, parts={**self.parts, **adapted}), group, self.rng)
+            for group, adapted in zip(self.groups, self.backends, strict=True)
+        ]
+
+    def unheard(self) -> list[Fold]:
+        profile = replace(self.profile, parts=dict(self.parts))
+        return [Fold(profile, self.strangers, self.rng, True)] if self.strangers else []
+
+    def measure(self, policy: Policy, labelled: bool) -> Rates:
+        """The profile as it came."""
+        folds = [Fold(self.profile, group, self.rng) for group in self.groups]
+        limits = Thresholds.of(self.profile.parts["thresholds"], policy)
+        impostors = levels.impostor_strays(folds, self.track)
+        if not labelled:
+            return _rates(limits, impostors, None)
+        accepts = limits.accept, limits.accept_again
+        genuine = levels.genuine_strays(folds, *accepts, self.rng, self.track)
+        return _rates(limits, impostors, genuine)
+
+    def fit_change(self) -> None:
+        self.parts.pop("change", None)
+        self.parts["traits"] = fusions.fit_traits([s for group in self.groups for s in group])
+        examples = fusions.change_examples(self.folds() + self.unheard(), self.rng, self.track)
+        self.parts["change"] = fusions.fit_change(examples)
+
+    def fit_identity(self) -> None:
+        examples = fusions.identity_examples(self.folds() + self.unheard(), self.rng, self.track)
+        self.parts |= fusions.fit_identity(self.profile, examples)
+        self.parts.pop("anchored", None)
+        if self.profile.networks:
+            folds = self.folds() + self.unheard()
+            examples = fusions.anchored_examples(folds, self.rng, self.track)
+            if len({truth for _, truth in examples}) == 2:
+                self.parts |= fusions.fit_identity(self.profile, examples)
+
+    def accept_tables(self, impostors: levels.Strays, with_takeovers: bool) -> dict[str, Floats]:
+        alike = levels.impostor_strays(self.unheard(), self.track) if self.strangers else None
+        accept = again = levels.accept_table(impostors, alike)
+        if with_takeovers:
+            usual = level(accept, Policy().false_accept)
+            takeovers = levels.takeover_strays(self.folds() + self.unheard(), usual, self.track)
+            if takeovers.levels:
+                again = np.maximum(takeovers.table(1), accept)
+        return {"accept": accept, "accept_again": again}
 
 
 def _check(profile: Profile, samples: Sequence[Sample]) -> int:
@@ -165,8 +197,8 @@ def _backends(profile: Profile, samples: Sequence[Sample]) -> Parts:
     return fitted
 
 
-def _stricter(tables: Arrays, old: Arrays) -> dict[str, np.ndarray]:
-    return {name: np.maximum(table, old[name]) for name, table in tables.items()}
+def _stricter(tables: Arrays, old: Arrays) -> dict[str, Floats]:
+    return {name: np.maximum(table, old.get(name, table)) for name, table in tables.items()}
 
 
 def _rates(

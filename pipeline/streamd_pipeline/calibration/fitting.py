@@ -1,4 +1,4 @@
-"""The small linear models: Fisher's discriminant, fusions and back ends."""
+"""The small models: Fisher's discriminant, fusions and back ends."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +11,7 @@ from streamd_pipeline.metrics import ErrorCurve
 from streamd_pipeline.scoring.backend import unit
 from streamd_pipeline.units import Arrays, Floats
 
+_UNITS, _SUM_RIDGE, _UNIT_RIDGE = 12, 3e-4, 1.7e-3
 _COHORT = 1200
 _PRIOR_SPEAKERS = 30
 """A back end that is adapted counts for this many of the new speakers."""
@@ -28,43 +29,39 @@ def fit_fisher(genuine: Floats, impostor: Floats) -> Floats:
 
 
 def fit_fusion(
-    examples: Sequence[Mapping[str, float]],
-    truths: NDArray[np.bool_],
-    scores: Sequence[str],
-    conditions: Sequence[str],
+    examples: Sequence[Mapping[str, float]], truths: NDArray[np.bool_], names: Sequence[str]
 ) -> Arrays:
-    """Logistic regression with both classes at the same weight, so that it gives a ratio."""
-    names = [*scores, *conditions]
+    """Minimises the cross-entropy with both classes at the same weight, which gives a ratio."""
     rows = np.array([[example[name] for name in names] for example in examples])
-    low, high = rows.min(0), rows.max(0)
     mean, deviation = rows.mean(0), rows.std(0) + 1e-6
-    standard = np.insert((rows - mean) / deviation, [0, len(scores)], 1, axis=1)
-    left, right = np.split(standard, [1 + len(scores)], axis=1)
+    inputs = np.column_stack([(rows - mean) / deviation, np.ones(len(rows))])
     shares = np.where(truths, 0.5 / truths.sum(), 0.5 / (~truths).sum())
     signs = np.where(truths, 1.0, -1.0)
-    # There are many trials but few speakers, so products are held back more than plain terms.
-    ridge = np.full((left.shape[1], right.shape[1]), 2e-3)
-    ridge[0], ridge[:, 0], ridge[0, 0] = 3e-4, 3e-4, 0
+    # There are many trials but few speakers, so the units are held back more than the sum.
+    ridge = np.full((len(names) + 1, 1 + _UNITS), _UNIT_RIDGE)
+    ridge[:, 0], ridge[-1] = _SUM_RIDGE, 0
+    ridges = np.append(ridge, np.full(_UNITS, _UNIT_RIDGE))
 
     def loss(flat: Floats) -> tuple[float, Floats]:
-        weights = flat.reshape(ridge.shape)
-        margins = signs * ((left @ weights) * right).sum(1)
+        sums, gains = inputs @ flat[:-_UNITS].reshape(ridge.shape), flat[-_UNITS:]
+        units = np.tanh(sums[:, 1:])
+        margins = signs * (sums[:, 0] + units @ gains)
         slopes = -shares * signs * expit(-margins)
-        value = shares @ np.logaddexp(0, -margins) + (ridge * weights**2).sum() / 2
-        return value, (left.T @ (slopes[:, None] * right) + ridge * weights).ravel()
+        by_sum = np.column_stack([slopes, slopes[:, None] * gains * (1 - units**2)])
+        value = shares @ np.logaddexp(0, -margins) + ridges @ flat**2 / 2
+        return value, np.append(inputs.T @ by_sum, slopes @ units) + ridges * flat
 
-    weights = minimize(loss, np.zeros(ridge.size), jac=True, method="L-BFGS-B").x
-    to_left = _standardiser(mean[: len(scores)], deviation[: len(scores)])
-    to_right = _standardiser(mean[len(scores) :], deviation[len(scores) :])
-    weights = to_left @ weights.reshape(ridge.shape) @ to_right.T
-    return {"names": np.array(names), "low": low, "high": high, "weights": weights}
-
-
-def _standardiser(mean: Floats, deviation: Floats) -> Floats:
-    """The matrix that takes `[1, x]` to `[1, (x - mean) / deviation]`."""
-    matrix = np.diag(np.append(1, 1 / deviation))
-    matrix[0, 1:] = -mean / deviation
-    return matrix
+    start = np.random.default_rng(0).normal(0, 0.2, len(ridges))
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 300}).x
+    weights = best[:-_UNITS].reshape(ridge.shape)
+    return {
+        "names": np.array(names),
+        "low": rows.min(0),
+        "high": rows.max(0),
+        "weights": weights[:-1] / deviation[:, None],
+        "offsets": weights[-1] - mean / deviation @ weights[:-1],
+        "gains": best[-_UNITS:],
+    }
 
 
 def fit_backend(embeddings: Floats, speakers: Sequence[str], prior: Arrays | None) -> Arrays:

@@ -97,22 +97,21 @@ def _looks(
 def fit_identity(profile: Profile, examples: Examples) -> dict[str, Arrays]:
     """The papers' profiles weigh their own scores alone, and the others all that they have."""
     inputs, truths = [inputs for inputs, _ in examples], np.array([truth for _, truth in examples])
-    conditions = [name for name in inputs[0] if name.endswith(("shortness", "contrast"))]
+    names = [name for name in inputs[0] if name.endswith(("shortness", "contrast"))]
     parts: dict[str, Arrays] = {}
     if profile.name == "cepstral":
         distances = np.array([[example[name] for name in FUSED] for example in inputs])
         parts["fisher"] = {"weights": fit_fisher(distances[truths], distances[~truths])}
         for example, value in zip(inputs, distances @ parts["fisher"]["weights"], strict=True):
             example["fisher"] = value
-        scores = ["fisher"]
+        names.append("fisher")
     elif profile.networks:
-        # The LPC distances tell how alike two lines are, and so how alike two voices must be.
-        conditions += [name for name in inputs[0] if name.endswith(("crowd", "apart"))]
-        scores = [n for n in inputs[0] if n not in conditions and not n.endswith(FUSED)]
+        # The logarithms of the LPC distances tell how alike two lines are.
+        names = [name for name in inputs[0] if not name.endswith(FUSED)]
     else:
-        scores = ["gmm"]
-    kind = "anchored" if "anchor_shortness" in conditions else "identity"
-    return parts | {kind: fit_fusion(inputs, truths, scores, conditions)}
+        names.append("gmm")
+    kind = "anchored" if "anchor_shortness" in names else "identity"
+    return parts | {kind: fit_fusion(inputs, truths, names)}
 
 
 def fit_traits(samples: Sequence[Sample]) -> Arrays:
@@ -136,7 +135,6 @@ def change_examples(folds: Sequence[Fold], rng: np.random.Generator, track: Trac
     examples: Examples = []
     for fold, sample in rounds(folds, 3 * _PAIRS, track, "changes of speaker"):
         detector = fold.profile.changes
-        names = [*detector.scores, *continuity.CONDITIONS]
         split = int(rng.integers(2, len(sample.speech) - 1))
         earlier = sample.speech[max(0, split - rng.choice([3, 6, 12, 24, 48])) : split]
         earlier_rows = [detector.row(heard) for heard in earlier]
@@ -145,10 +143,10 @@ def change_examples(folds: Sequence[Fold], rng: np.random.Generator, track: Trac
             start = split if later is sample else int(rng.integers(len(later.speech)))
             recent = [detector.row(heard) for heard in later.speech[start : start + count]]
             inputs = detector.inputs(earlier_rows + recent)[len(recent) - 1]
-            examples.append((dict(zip(names, inputs, strict=True)), later is not sample))
+            examples.append((dict(zip(detector.names, inputs, strict=True)), later is not sample))
     return examples
 
 
-def fit_change(profile: Profile, examples: Examples) -> Arrays:
+def fit_change(examples: Examples) -> Arrays:
     inputs, truths = [inputs for inputs, _ in examples], np.array([truth for _, truth in examples])
-    return fit_fusion(inputs, truths, profile.changes.scores, continuity.CONDITIONS)
+    return fit_fusion(inputs, truths, list(inputs[0]))

@@ -9,20 +9,21 @@ import numpy as np
 from streamd_pipeline.calibration.fold import Fold, Sample
 from streamd_pipeline.calibration.fusions import rounds
 from streamd_pipeline.decision.judge import Judge
-from streamd_pipeline.decision.state import Policy
+from streamd_pipeline.decision.state import Decision, Policy
 from streamd_pipeline.decision.thresholds import SHARES, Thresholds
 from streamd_pipeline.listener import Heard
 from streamd_pipeline.training.corpus import Track
 from streamd_pipeline.units import Floats
 
-_IMPOSTOR_CALLS, _GENUINE_CALLS, _LINE_CHANGES = 3000, 1000, 400
+_IMPOSTOR_CALLS, _TAKEOVERS, _GENUINE_CALLS, _LINE_CHANGES = 3000, 1200, 1000, 400
 _CALL_BLOCKS = 120
 _USUAL_REJECT = -4.0
 
 # Error rates move by half or more from one draw of speakers to the next, so a threshold is set
 # for this part of the share that is allowed.
-_IMPOSTOR_AIM, _GENUINE_AIM, _LINE_CHANGE_AIM = 0.5, 0.5, 1.0
-_STRANGER_AIM = 1.5  # of a limit that is twice the share
+_IMPOSTOR_AIM, _LINE_CHANGE_AIM = 0.5, 1.0
+_BEFORE_ACCEPT_AIM, _AFTER_ACCEPT_AIM = 0.35, 0.45  # genuine calls can be rejected in either
+_STRANGER_AIM = 1.0  # their limit is twice the share
 
 
 @dataclass
@@ -51,13 +52,33 @@ def impostor_strays(folds: Sequence[Fold], track: Track) -> Strays:
         folds, _IMPOSTOR_CALLS * (4 if folds[0].are_strangers else 1), track, "impostor calls"
     ):
         if caller := fold.impostor(enrolled, fold.same_line):
-            judge = _judge(fold, enrolled, Thresholds(math.inf, _USUAL_REJECT, _USUAL_REJECT))
+            judge = _judge(
+                fold, enrolled, Thresholds(math.inf, math.inf, _USUAL_REJECT, _USUAL_REJECT)
+            )
             level = -math.inf
             for heard in caller.speech[:_CALL_BLOCKS]:
                 judge.hear(heard)
                 level = max(level, judge.for_claim)
             strays.levels.append(level)
             strays.pairs.add(frozenset([enrolled.speaker, caller.speaker]))
+    return strays
+
+
+def takeover_strays(folds: Sequence[Fold], accept: float, track: Track) -> Strays:
+    """Impostors who take the phone from an accepted caller, once the change has been noticed."""
+    strays, limits = Strays(), Thresholds(accept, math.inf, -math.inf, _USUAL_REJECT)
+    for fold, enrolled in rounds(folds, _TAKEOVERS, track, "takeover calls"):
+        first = fold.genuine(enrolled)
+        if first and (thief := fold.impostor(first, 0.6)):
+            judge, level = _judge(fold, enrolled, limits), -math.inf
+            for heard in first.speech[:24]:
+                judge.hear(heard)
+            if judge.decision is Decision.ACCEPT and not judge.is_anchored:
+                for heard in thief.speech[:48]:
+                    judge.hear(heard)
+                    level = max(level, judge.for_claim) if judge.is_anchored else level
+                strays.levels.append(level)
+                strays.pairs.add(frozenset([enrolled.speaker, thief.speaker]))
     return strays
 
 
@@ -74,18 +95,22 @@ class GenuineStrays:
     accepted: list[bool] = field(default_factory=list)
 
     def tables(self) -> dict[str, Floats]:
-        after = self.after_accept.table(_GENUINE_AIM / 2.5)
+        after = self.after_accept.table(_AFTER_ACCEPT_AIM)
         if self.line_changes.levels:
             after = np.maximum(after, self.line_changes.table(_LINE_CHANGE_AIM))
-        return {"reject": self.before_accept.table(_GENUINE_AIM), "reject_after_accept": after}
+        return {
+            "reject": self.before_accept.table(_BEFORE_ACCEPT_AIM),
+            "reject_after_accept": after,
+        }
 
 
 def genuine_strays(
-    folds: Sequence[Fold], accept: float, rng: np.random.Generator, track: Track
+    folds: Sequence[Fold], accept: float, again: float, rng: np.random.Generator, track: Track
 ) -> GenuineStrays:
-    found, limits = GenuineStrays(), Thresholds(accept, -math.inf, -math.inf)
-    for fold, enrolled in rounds(folds, _GENUINE_CALLS, track, "genuine calls"):
-        if not (caller := fold.genuine(enrolled)):
+    found, limits = GenuineStrays(), Thresholds(accept, again, -math.inf, -math.inf)
+    # A few odd recordings make the tail, so each is the caller equally often.
+    for fold, caller in rounds(folds, _GENUINE_CALLS, track, "genuine calls"):
+        if not (enrolled := fold.genuine(caller)) or enrolled not in fold.enrollable:
             continue
         judge = _judge(fold, enrolled, limits)
         levels = _against(judge, caller.speech[:_CALL_BLOCKS])

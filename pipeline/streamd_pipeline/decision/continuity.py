@@ -15,8 +15,6 @@ from streamd_pipeline.frontend.lpc import ORDER
 from streamd_pipeline.listener import Heard
 from streamd_pipeline.units import Arrays, Floats
 
-CONDITIONS = ("shortness", "recent_shortness", "contrast")
-
 
 def traits(heard: Heard) -> dict[str, Floats]:
     """A block's averages. The first two are Thévenaz's mean cepstrum and histogram."""
@@ -37,7 +35,8 @@ class ChangeDetector:
         kinds = [str(kind) for kind in spaces["kinds"]]
         self._spaces = {kind: (spaces[f"{kind}_mean"], spaces[f"{kind}_whiten"]) for kind in kinds}
         self._edges = np.cumsum([2, *(whiten.shape[1] for _, whiten in self._spaces.values())])
-        self.scores = [f"{kind}_{measure}" for kind in kinds for measure in ("gap", "cosine")]
+        self.names = [f"{kind}_{measure}" for kind in kinds for measure in ("gap", "cosine")]
+        self.names += ["shortness", "recent_shortness", "contrast"]
         self._fusion = Fusion(fusion) if fusion else None
 
     def row(self, heard: Heard) -> Floats:
@@ -47,7 +46,7 @@ class ChangeDetector:
         return np.concatenate([[1, heard.contrast], *parts], dtype=np.float32) * heard.seconds
 
     def inputs(self, rows: Sequence[Floats]) -> Floats:
-        """`scores` and `CONDITIONS` for each split. The first has one block in its recent part."""
+        """A row of `names` for each split. The first has one block in its recent part."""
         return _compare(np.array(rows), self._edges)
 
     def llrs(self, rows: Sequence[Floats]) -> Floats:

@@ -1,4 +1,4 @@
-"""Turns scores into a log-likelihood ratio. Their weights depend on duration and noise."""
+"""Turns scores, and the conditions that they were measured in, into a log-likelihood ratio."""
 
 from collections.abc import Mapping
 
@@ -8,22 +8,20 @@ from streamd_pipeline.units import Arrays, Floats
 
 
 class Fusion:
-    """`[1, scores] @ weights @ [1, conditions]`, each input held to its fitted range."""
+    """A weighted sum, plus a few tanh units through which the inputs change each other's weight."""
 
     def __init__(self, arrays: Arrays) -> None:
         self.names: list[str] = arrays["names"].tolist()
-        """The scores, then the conditions."""
         self._low, self._high = arrays["low"], arrays["high"]
-        weights = arrays["weights"]
-        self._scores = len(weights) - 1
-        self._constant, self._by_condition = weights[:, 0], weights[:, 1:].T
+        # The first column is the sum, and the others are the units.
+        self._weights, self._offsets = arrays["weights"], arrays["offsets"]
+        self._gains = arrays["gains"]
 
     def llr(self, values: Mapping[str, float]) -> float:
         return float(self.llrs(np.array([values[name] for name in self.names])))
 
     def llrs(self, rows: Floats) -> Floats:
-        """For rows of inputs in the order of `names`."""
-        rows = np.minimum(np.maximum(rows, self._low), self._high)
-        weights = self._constant + rows[..., self._scores :] @ self._by_condition
-        llrs: Floats = weights[..., 0] + (weights[..., 1:] * rows[..., : self._scores]).sum(-1)
+        """For rows of inputs in the order of `names`. Each is held to the range that was fitted."""
+        sums = np.minimum(np.maximum(rows, self._low), self._high) @ self._weights + self._offsets
+        llrs: Floats = sums[..., 0] + np.tanh(sums[..., 1:]) @ self._gains
         return llrs

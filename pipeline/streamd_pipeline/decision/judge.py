@@ -1,29 +1,25 @@
 """Accepts or rejects a claim, block by block. docs/decisions.md gives the rules in words."""
 
 import math
-from collections import deque
 from dataclasses import replace
 
-from streamd_pipeline.decision.evidence import MEMORY_BLOCKS, Anchor, Claim, Evidence
+from streamd_pipeline.decision.evidence import Anchor, Claim, Evidence
 from streamd_pipeline.decision.state import Decision, Policy, Reason
 from streamd_pipeline.decision.thresholds import Thresholds
+from streamd_pipeline.decision.turn import Turn
 from streamd_pipeline.listener import Heard
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.networks import CHUNK_BLOCKS
-from streamd_pipeline.units import Floats
-
-# Evidence of a change, in nats. Until there is a verdict to withdraw, it takes more.
-_SUSPECTED, _CERTAIN = 3.0, 8.0
-_SAME_VOICE, _DOUBT_BLOCKS = -2.0, 10
 
 _ACCEPT_S, _REJECT_S = 1.8, 1.3
+_CAUTION_NAT_S = 4.0
+_LOOK_S = 45.0  # thresholds are calibrated for this much speech, and rise with each further stretch
 # A faint voice may be the agent's echo, heard before the caller has spoken.
 _FAINT_DB, _FAINT_REJECT_S = -42.0, 8.0
-_LOOK_S = 45.0
-"""Thresholds are calibrated for this much speech, and rise with each further stretch."""
-
-_SETTLED_NATS = 3.0
-_AUDIT_BLOCKS = 6 * CHUNK_BLOCKS
+_MOST_ANCHOR_NATS = 1.5
+# Recent speech fails alone if it scores under the first, and the second under the whole turn.
+_FAILING_NATS, _DROP_NATS, _CHECK_EVERY_S = 1.0, 4.0, 1.3
+_NEAR_NATS, _EARLY_BLOCKS, _AUDIT_BLOCKS = 2.0, 4 * CHUNK_BLOCKS, 6 * CHUNK_BLOCKS
 
 
 class Judge:
@@ -31,13 +27,11 @@ class Judge:
         self, profile: Profile, policy: Policy, thresholds: Thresholds | None = None
     ) -> None:
         self._profile = profile
-        self._speech: deque[Heard] = deque(maxlen=MEMORY_BLOCKS)  # the present speaker's
-        self._rows: deque[Floats] = deque(maxlen=MEMORY_BLOCKS)
+        self.turn = Turn(profile.changes)
         self._claim: Claim | None = None
         self._evidence: Evidence | None = None
         self._anchor: Anchor | None = None
-        self._blocks_in_doubt: int | None = None
-        self._looks = self._all_looks = 0.0
+        self._look_s = self._all_s = self._next_check_s = 0.0
         self._present: Decision | None = None  # the last verdict on the present speaker
         self._previous: Decision | None = None  # and on the speaker before
         self.policy = policy
@@ -45,11 +39,8 @@ class Judge:
         self.decision, self.llr = Decision.UNDECIDED, 0.0
         self.was_accepted = False
         self.speaker_changes = 0
-
-    @property
-    def in_doubt(self) -> bool:
-        """Whether someone else may have taken the phone during a silence or a hold."""
-        return self._blocks_in_doubt is not None
+        self.looks = 1
+        """The tries at an accept since the last one: fresh starts, claims, stretches of speech."""
 
     @property
     def is_anchored(self) -> bool:
@@ -68,7 +59,7 @@ class Judge:
         """What the accept threshold is held against. Each fresh look makes an accept harder."""
         if not self._rests_on(_ACCEPT_S):
             return -math.inf
-        return self.llr - 1.5 * math.log(max(1, self._looks))
+        return self.llr - self._caution - 1.5 * math.log(self.looks)
 
     @property
     def against_claim(self) -> float:
@@ -77,15 +68,15 @@ class Judge:
             self._is_faint and not self._rests_on(_FAINT_REJECT_S)
         ):
             return math.inf
-        return self.llr + math.log(max(1, self._all_looks))
+        return self.llr + self._caution + math.log(max(1, self._all_s / _LOOK_S))
 
     def claim(self, claim: Claim | None) -> None:
         """Scores the claim on what the present speaker has already said."""
         if self._claim:
-            self._looks = max(1, self._looks) + 1
+            self._look_again()
         self._claim, self._anchor, self._present, self._previous = claim, None, None, None
         self.decision, self.llr, self.was_accepted = Decision.UNDECIDED, 0.0, False
-        self._evidence = Evidence(self._profile, claim, self._speech) if claim else None
+        self._evidence = Evidence(self._profile, claim, self.turn.speech) if claim else None
         self._judge()
 
     def demand(self, false_accept: float) -> None:
@@ -97,18 +88,13 @@ class Judge:
                 self.decision = Decision.UNDECIDED
             self._judge()
 
-    def doubt(self) -> None:
-        if self._speech:
-            self._blocks_in_doubt = self._blocks_in_doubt or 0
-
     def hear(self, heard: Heard) -> None:
-        self._speech.append(heard)
-        self._rows.append(self._profile.changes.row(heard))
-        self._all_looks += heard.seconds / _LOOK_S
-        if self.decision is not Decision.ACCEPT:
-            self._looks += heard.seconds / _LOOK_S
-        if self._blocks_in_doubt is not None:
-            self._blocks_in_doubt += 1
+        self.turn.add(heard)
+        self._all_s += heard.seconds
+        if self._claim and self.decision is not Decision.ACCEPT:
+            self._look_s += heard.seconds
+            if self._look_s > _LOOK_S:
+                self._look_again()
         if self._evidence:
             self._evidence.add(heard)
         self._judge()
@@ -118,41 +104,38 @@ class Judge:
 
     def _judge(self, last: bool = False) -> None:
         self._weigh(last)
-        while recent_blocks := self._change():
+        while recent_blocks := self.turn.change(self._is_at_stake, self._fails_alone):
             self._start_afresh(recent_blocks)
             self._weigh(last)
         self._decide()
 
-    def _change(self) -> int:
-        """How many of the latest blocks seem to be a new voice."""
-        if len(self._rows) < 2:
-            return 0
-        llrs = self._profile.changes.llrs(self._rows)
-        at_stake = self._present or self._previous or self.for_claim >= self.thresholds.accept
-        splits = llrs[1:-1]  # one block alone is too little to go by
-        if len(splits) and splits.max() > (_SUSPECTED if at_stake else _CERTAIN):
-            return int(splits.argmax()) + 2
-        if self._blocks_in_doubt:
-            if llrs[self._blocks_in_doubt - 1] < _SAME_VOICE:
-                self._blocks_in_doubt = None
-            elif self._blocks_in_doubt >= _DOUBT_BLOCKS:
-                return self._blocks_in_doubt
-        return 0
+    def _fails_alone(self, recent_blocks: int) -> bool:
+        """Whether an accepted turn's latest blocks would be far from accepted on their own."""
+        if self.decision is not Decision.ACCEPT or self._all_s < self._next_check_s:
+            return False
+        assert self._claim is not None
+        self._next_check_s = self._all_s + _CHECK_EVERY_S
+        recent = Evidence(self._profile, self._claim, list(self.turn.speech)[-recent_blocks:])
+        if "guest" in self._profile.scorers:
+            recent.ask_guest()
+        llr = self._profile.identity.llr(recent.inputs())
+        return llr < min(_FAILING_NATS, self.llr - _DROP_NATS)
 
     def _start_afresh(self, recent_blocks: int) -> None:
-        self._rows = deque(list(self._rows)[-recent_blocks:], MEMORY_BLOCKS)
-        earlier = [self._speech.popleft() for _ in range(len(self._speech) - recent_blocks)]
+        earlier = self.turn.cut(recent_blocks)
+        if self._claim and self.decision is not Decision.ACCEPT:
+            self._look_again()
         if self.decision is Decision.ACCEPT:
             self.decision = Decision.UNDECIDED
             # The block before the split may hold both voices.
             if len(earlier) > 3 and not (self._anchor and self._anchor.is_full):
                 self._anchor = Anchor(self._profile, earlier[:-1])
         self._present, self._previous = None, self._present or self._previous
-        self._looks = max(1, self._looks) + 1
-        if self._blocks_in_doubt is not None and recent_blocks <= self._blocks_in_doubt:
-            self._blocks_in_doubt = None
         if self._claim:
-            self._evidence = Evidence(self._profile, self._claim, self._speech)
+            self._evidence = Evidence(self._profile, self._claim, self.turn.speech)
+
+    def _look_again(self) -> None:
+        self.looks, self._look_s = self.looks + 1, 0
 
     def _weigh(self, last: bool) -> None:
         evidence = self._evidence
@@ -160,8 +143,11 @@ class Judge:
             evidence.ask_guest()
         llr = 0.0
         if evidence and evidence.is_scorable:
-            fusion = self._profile.anchored if self._anchor else self._profile.identity
-            llr = fusion.llr(evidence.inputs(self._anchor))
+            inputs = evidence.inputs(self._anchor)
+            llr = self._profile.identity.llr(inputs)
+            if self._anchor:
+                # Anyone on the same line sounds like the anchor, so it adds only so much in favour.
+                llr = min(self._profile.anchored.llr(inputs), max(0, llr + _MOST_ANCHOR_NATS))
         if not math.isfinite(llr):
             raise FloatingPointError("the evidence is not a finite number")
         self.llr = llr
@@ -172,26 +158,31 @@ class Judge:
         if not evidence.is_scorable:
             return unasked >= (1 if last else 3 if self.was_accepted else 4)
         if self.decision is Decision.ACCEPT:
-            is_settled = self.llr > self.thresholds.accept + _SETTLED_NATS
+            is_settled = self.llr >= self._to_accept + 1
         else:
-            is_settled = self.llr < self.thresholds.reject - _SETTLED_NATS
+            is_settled = self.llr < self._to_reject - 2
         if is_settled and evidence.blocks > CHUNK_BLOCKS:
             return unasked >= _AUDIT_BLOCKS
         if last or evidence.blocks == CHUNK_BLOCKS:
             return unasked > 0
         if evidence.blocks < CHUNK_BLOCKS:  # after a takeover every half second counts
             return unasked > 0 and self.was_accepted and self.decision is Decision.UNDECIDED
-        return unasked >= CHUNK_BLOCKS
+        is_near = (
+            self.decision is Decision.UNDECIDED and self.for_claim > self._to_accept - _NEAR_NATS
+        )
+        return unasked >= (
+            CHUNK_BLOCKS // 2 if is_near and evidence.blocks < _EARLY_BLOCKS else CHUNK_BLOCKS
+        )
 
     def _decide(self) -> None:
-        limits = self.thresholds
-        if self.decision is Decision.ACCEPT and self.llr >= max(
-            limits.accept - 3, limits.accept / 3
-        ):
+        """An accept stays while the evidence holds up, and a reject until it turns positive."""
+        to_keep = max(self._to_accept - 3, self._to_accept / 3)
+        if self.decision is Decision.ACCEPT and self.llr >= to_keep:
             return
-        if self.for_claim >= limits.accept:
-            self.decision, self.was_accepted, self._looks = Decision.ACCEPT, True, 0
-        elif self.against_claim <= (limits.reject_after_accept if self._anchor else limits.reject):
+        if self.for_claim >= self._to_accept:
+            self.decision, self.was_accepted = Decision.ACCEPT, True
+            self.looks, self._look_s = 1, 0
+        elif self.against_claim <= self._to_reject:
             self.decision = Decision.REJECT
         else:
             if self.decision is Decision.ACCEPT or self.llr > 0:
@@ -200,6 +191,24 @@ class Judge:
         if self._present is None and self._previous not in (None, self.decision):
             self.speaker_changes += 1
         self._present = self.decision
+
+    @property
+    def _is_at_stake(self) -> bool:
+        return bool(self._present or self._previous or self.for_claim >= self._to_accept)
+
+    @property
+    def _caution(self) -> float:
+        """The first looks stray most. Asking more of them lets the later ones decide on less."""
+        assert self._evidence is not None
+        return _CAUTION_NAT_S / self._evidence.seconds
+
+    @property
+    def _to_accept(self) -> float:
+        return self.thresholds.accept_again if self._anchor else self.thresholds.accept
+
+    @property
+    def _to_reject(self) -> float:
+        return self.thresholds.reject_after_accept if self._anchor else self.thresholds.reject
 
     def _rests_on(self, seconds: float) -> bool:
         evidence = self._evidence

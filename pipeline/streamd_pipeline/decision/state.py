@@ -34,6 +34,16 @@ class Policy:
 
 
 @dataclass(frozen=True)
+class Alarms:
+    """What a call keeps when it is transferred. Its accept is not among them."""
+
+    ever_rejected: bool
+    speaker_changes: int
+    looks: int
+    """How many tries at an accept it has had."""
+
+
+@dataclass(frozen=True)
 class State:
     audio_s: float
     speech_s: float

@@ -15,23 +15,22 @@ SHARES = np.array([0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2])
 @dataclass(frozen=True)
 class Thresholds:
     accept: float
+    accept_again: float
+    """With speech that was accepted before to compare, as has the last one."""
     reject: float
     reject_after_accept: float
 
     @classmethod
     def of(cls, tables: Arrays, policy: Policy) -> "Thresholds":
         return cls(
-            cls.accepting(tables, policy.false_accept),
-            -_level(tables["reject"], policy.false_reject),
-            -_level(tables["reject_after_accept"], policy.false_reject),
+            level(tables["accept"], policy.false_accept),
+            level(tables["accept_again"], policy.false_accept),
+            -level(tables["reject"], policy.false_reject),
+            -level(tables["reject_after_accept"], policy.false_reject),
         )
 
-    @staticmethod
-    def accepting(tables: Arrays, false_accept: float) -> float:
-        return _level(tables["accept"], false_accept)
 
-
-def _level(table: Floats, share: float) -> float:
+def level(table: Floats, share: float) -> float:
     """Past the table, each further nat of a calibrated ratio divides the errors by e."""
     within = float(np.interp(math.log(share), np.log(SHARES), table))
     return within + max(0.0, math.log(SHARES[0] / share))
