@@ -57,6 +57,18 @@ class Client(_Connection):
     ) -> None:
         self._ask(requests.Start(call_id, speaker_id, false_accept))
 
+    def lease(
+        self,
+        call_id: str,
+        speaker_id: str | None = None,
+        false_accept: float | None = None,
+        peer: str | None = None,
+        formats: dict[int, str] | None = None,
+    ) -> tuple[str, int]:
+        """Starts a call whose audio comes by RTP, and returns the host and port to send it to."""
+        reply = self._ask(requests.Lease(call_id, speaker_id, false_accept, peer, formats or {}))
+        return _present(reply.host), _present(reply.port)
+
     def claim(
         self, call_id: str, speaker_id: str, false_accept: float | None = None
     ) -> DecisionEvent | None:

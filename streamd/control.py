@@ -47,9 +47,10 @@ class Control:
         speakers: Speakers,
         enrolments: Executor,
         status: Callable[[], Heartbeat],
+        lease: Callable[[requests.Lease], Reply],
     ) -> None:
         self._calls, self._speakers, self._status = calls, speakers, status
-        self._enrolments = enrolments
+        self._enrolments, self._lease = enrolments, lease
         self._socket = context.socket(zmq.ROUTER)
         # A larger frame drops the connection without a word; up to here we can say what is wrong.
         self._socket.maxmsgsize = 2 * requests.MOST_AUDIO_BYTES
@@ -107,7 +108,7 @@ class Control:
         match request:
             case requests.Audio(call_id):
                 live = self._calls.get(call_id)
-                if self._senders[live].identity != identity:
+                if live not in self._senders or self._senders[live].identity != identity:
                     raise StreamdError(f"another sender started {call_id!r}", "not_your_call")
                 live.audio(audio[0])
                 while live.is_behind(_STOP_READING_S):
@@ -126,9 +127,11 @@ class Control:
                 claimed = self._calls.claim(call_id, speaker_id, false_accept)
                 return _with_call(claimed) if claimed else _OK
             case requests.Hold(call_id, held):
-                return _with_call(self._calls.get(call_id).hold(held))
+                return _with_call(self._calls.get(call_id).hold(held, by="control"))
             case requests.End(call_id):
                 return _with_call(self._calls.get(call_id).end("end"))
+            case requests.Lease():
+                return self._lease(request)
             case requests.Enroll():
                 return self._enrol(request, audio)
             case requests.State(None):

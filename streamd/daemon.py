@@ -5,11 +5,12 @@ import fcntl
 import itertools
 import logging
 import os
+import resource
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 
 import zmq.asyncio
@@ -19,6 +20,7 @@ from streamd.control import Control
 from streamd.errors import StreamdError
 from streamd.feed import Feed
 from streamd.home import Home
+from streamd.ingress.listeners import listening
 from streamd.settings import Settings
 from streamd.speakers import Speakers
 from streamd.wire.events import Heartbeat, now
@@ -32,9 +34,12 @@ _TICKS_PER_S = 4
 def serve(settings: Settings) -> None:
     """Runs until SIGINT or SIGTERM."""
     os.umask(0o077)  # sockets and store are the owner's alone, whatever the folder allows
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError, OSError):  # a SIPREC call holds four sockets
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with _only_daemon(settings.folder), Speakers(settings) as speakers:
         warm_up(speakers.profile)
-        log.info("profile %s", speakers.profile.name)
+        log.info("profile %s, state folder %s", speakers.profile.name, settings.folder.path)
         if speakers.profile.name == "embedded":
             log.info("`streamd models pull` installs the accurate profile, which errs less")
         asyncio.run(_run(settings, speakers))
@@ -59,6 +64,7 @@ async def _run(settings: Settings, speakers: Speakers) -> None:
     async def keep_time() -> None:
         for tick in itertools.count():
             calls.tick()
+            listeners.tick()
             if tick % _TICKS_PER_S == 0:
                 control.end_abandoned_calls()
                 feed.publish(status())
@@ -69,21 +75,27 @@ async def _run(settings: Settings, speakers: Speakers) -> None:
         with ThreadPoolExecutor(2) as workers, ThreadPoolExecutor(1) as enrolments:
             feed = Feed(context, home.feed)
             calls = Calls(settings, speakers, workers, feed.publish)
-            control = Control(context, home.control, calls, speakers, enrolments, status)
-            async with asyncio.TaskGroup() as group:
-                jobs = (control.serve(), feed.greet(status), keep_time())
-                tasks = [group.create_task(job) for job in jobs]
-                log.info("ready: feed %s, control %s", home.feed, home.control)
-                _notify_systemd("READY=1")
-                await stop.wait()
-                _notify_systemd("STOPPING=1")
-                for task in tasks:
-                    task.cancel()
-            await calls.close()
-            await control.close()
+            async with listening(settings, calls) as listeners:
+                control = Control(
+                    context, home.control, calls, speakers, enrolments, status, listeners.lease
+                )
+                await _until(stop, control.serve(), feed.greet(status), keep_time())
+                await calls.close()
+                await control.close()
     finally:
         context.destroy()
     log.info("stopped")
+
+
+async def _until(stop: asyncio.Event, *jobs: Coroutine[None, None, None]) -> None:
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(job) for job in jobs]
+        log.info("ready")
+        _notify_systemd("READY=1")
+        await stop.wait()
+        _notify_systemd("STOPPING=1")
+        for task in tasks:
+            task.cancel()
 
 
 @contextmanager

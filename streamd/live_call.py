@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from streamd.reporter import Reporter
 from streamd.speakers import Speakers
 from streamd.wire.events import DecisionEvent
 from streamd_pipeline.call import Call
-from streamd_pipeline.decision.state import Reason, State
+from streamd_pipeline.decision.state import Alarms, Reason, State
 from streamd_pipeline.frontend.gate import TICK_SAMPLES
 from streamd_pipeline.units import SAMPLE_RATE
 
@@ -22,6 +23,13 @@ log = logging.getLogger(__name__)
 
 _TICK_BYTES = 2 * TICK_SAMPLES
 _STEP_BYTES = 4 * _TICK_BYTES  # other calls get their turn between the steps of a long message
+
+
+class Legacy(NamedTuple):
+    """What a later stream of the same call goes on from."""
+
+    seq: int
+    alarms: Alarms
 
 
 @dataclass(frozen=True)
@@ -49,11 +57,18 @@ class LiveCall:
         self._backlog_bytes = self._open_steps = 0
         self._progress = asyncio.Event()
         self._last: _Step | None = None
+        self._holders: set[str] = set()
+        self._published = time.monotonic()
+        self.latest = replace(reporter).event(self._first_state())  # `run` announces it
+        self.packets = reporter.packets
         self.ended_by: str | None = None
-        first = call.state
-        if reporter.speaker_id is not None:  # its voiceprint is about to be fetched
-            first = replace(first, reason=Reason.NOT_ENOUGH_SPEECH)
-        self._announce(reporter.event(first))
+        self.before_end: Callable[[], None] | None = None
+        """Hands over the audio that a listener still holds."""
+        self.legacy: asyncio.Future[Legacy] = asyncio.Future()
+
+    @property
+    def is_held(self) -> bool:
+        return bool(self._holders)
 
     def audio(self, pcm: bytes) -> None:
         self._unqueued += pcm
@@ -63,6 +78,8 @@ class LiveCall:
     def claim(
         self, speakers: Speakers, speaker_id: str, false_accept: float | None
     ) -> asyncio.Future[DecisionEvent]:
+        self._queue_audio(len(self._unqueued))
+
         def work() -> list[State]:
             if speaker_id != self._reporter.speaker_id or not self._call.has_voiceprint:
                 self._call.claim(speakers.voiceprint(speaker_id))
@@ -73,11 +90,25 @@ class LiveCall:
 
         return self._queue(work).done
 
-    def hold(self, held: bool) -> asyncio.Future[DecisionEvent]:
+    def gap(self, samples: int) -> None:
         self._queue_audio(len(self._unqueued))
-        return self._queue(lambda: [self._call.hold(held)]).done
+        self._queue(partial(self._call.skip, samples))
+
+    def doubt(self) -> None:
+        self._queue_audio(len(self._unqueued))
+        self._queue(lambda: [self._call.doubt()])
+
+    def hold(self, held: bool, by: str) -> asyncio.Future[DecisionEvent]:
+        """The switch and the control socket each end only their own hold."""
+        self._holders = self._holders | {by} if held else self._holders - {by}
+        self._queue_audio(len(self._unqueued))
+        is_held = self.is_held
+        return self._queue(lambda: [self._call.hold(is_held)]).done
 
     def end(self, ended_by: str) -> asyncio.Future[DecisionEvent]:
+        before_end, self.before_end = self.before_end, None
+        if before_end:
+            before_end()
         if self._last is None:
             self._queue_audio(len(self._unqueued))
             self.ended_by, self._last = ended_by, self._queue(lambda: [self._call.finish()])
@@ -97,9 +128,13 @@ class LiveCall:
             self._progress.clear()
             await self._progress.wait()
 
-    async def run(self) -> None:
-        """Works until the call's last event is out."""
+    async def run(self, earlier: asyncio.Future[Legacy] | None = None) -> None:
+        """Works until the call's last event is out, going on from an `earlier` stream's."""
         loop = asyncio.get_running_loop()
+        if earlier:
+            self._reporter.seq, alarms = await earlier
+            self._call.inherit(alarms)
+        self._announce(self._reporter.event(self._first_state()))
         while self._open_steps or not self.latest.final:
             step = await self._steps.get()
             try:
@@ -112,7 +147,14 @@ class LiveCall:
             self._open_steps -= 1
             self._backlog_bytes -= step.audio_bytes
             self._progress.set()
-            step.done.set_result(self.latest)
+            if not step.done.cancelled():
+                step.done.set_result(self.latest)
+        self.legacy.set_result(Legacy(self._reporter.seq, self._call.alarms))
+
+    def _first_state(self) -> State:
+        if self._reporter.speaker_id is None:
+            return self._call.state
+        return replace(self._call.state, reason=Reason.NOT_ENOUGH_SPEECH)  # a claim is on its way
 
     def _report(self, step: _Step, states: list[State]) -> None:
         late = bool(step.audio_bytes) and time.monotonic() - step.queued > self.latest.valid_for_s

@@ -1,9 +1,17 @@
 """Turns a call's states into numbered events, in the daemon and outside it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from streamd.wire.events import DecisionEvent, Summary, now
 from streamd_pipeline.decision.state import Decision, Reason, State
+
+
+@dataclass
+class Packets:
+    """Counted by the RTP listener."""
+
+    lost: int = 0
+    dropped: int = 0
 
 
 @dataclass
@@ -12,7 +20,8 @@ class Reporter:
     speaker_id: str | None
     profile: str
     valid_for_s: float
-    _seq: int = 0
+    seq: int = 0
+    packets: Packets = field(default_factory=Packets)
 
     def event(
         self, state: State, ended_by: str | None = None, *, late: bool = False
@@ -20,11 +29,11 @@ class Reporter:
         """An accept that comes `late` is about a voice that may be gone, so it is withheld."""
         if late and state.decision is Decision.ACCEPT:
             state = replace(state, decision=Decision.UNDECIDED, reason=Reason.OVERLOADED)
-        self._seq += 1
+        self.seq += 1
         return DecisionEvent(
             call_id=self.call_id,
             speaker_id=self.speaker_id,
-            seq=self._seq,
+            seq=self.seq,
             time=now(),
             audio_s=round(state.audio_s, 3),
             speech_s=round(state.speech_s, 3),
@@ -37,7 +46,7 @@ class Reporter:
             speaker_changes=state.speaker_changes,
             false_accept=state.false_accept,
             final=ended_by is not None,
-            summary=None if ended_by is None else _summary(state, ended_by),
+            summary=None if ended_by is None else _summary(state, ended_by, self.packets),
         )
 
     def failure(self, state: State) -> DecisionEvent:
@@ -45,11 +54,13 @@ class Reporter:
         return self.event(unknown, "error")
 
 
-def _summary(state: State, ended_by: str) -> Summary:
+def _summary(state: State, ended_by: str, packets: Packets) -> Summary:
     return Summary(
         ended_by=ended_by,
         first_accept_s=state.first_accept_s,
         accepted_s=round(state.accepted_s, 3),
         rejected_s=round(state.rejected_s, 3),
         undecided_s=round(abs(state.audio_s - state.accepted_s - state.rejected_s), 3),
+        lost_packets=packets.lost,
+        dropped_packets=packets.dropped,
     )

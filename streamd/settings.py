@@ -27,19 +27,59 @@ def _one_of(*words: str) -> Meta:
     return Meta(pattern=rf"^({'|'.join(words)})\Z", description=f"one of {', '.join(words)}")
 
 
+def _matching(pattern: str, description: str) -> Meta:
+    return Meta(pattern=rf"^({pattern})?\Z", description=description)
+
+
+_Address = Annotated[str, _matching(r".+:\d+", "IP:PORT")]
+_Field = Annotated[str, _matching(r"(header|metadata):\S+", "header:NAME or metadata:NAME")]
+_File = Annotated[str, Meta(description="the path of a file")]
+_Peers = Annotated[tuple[str, ...], Meta(description='a list such as ["10.0.0.5", "10.1.0.0/16"]')]
+_Secret = Annotated[str, Meta(description="text in quotes")]
+_Switch = Annotated[bool, Meta(description="true or false")]
+_CALLER_RULE = r"calling-party|position:\d+|(label|address|not-address|header|metadata):.+"
+_CALLER_RULES = (
+    "label:TEXT, position:N, address:REGEX, not-address:REGEX, header:NAME, metadata:NAME "
+    "or calling-party"
+)
+
+
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """config/streamd.toml explains each one. A type's description says what is allowed."""
 
     home: Annotated[str, Meta(description="a folder")] = ""
     profile: Annotated[str, _one_of("auto", *PROFILES)] = "auto"
-    model: Annotated[str, Meta(description="the path of an ONNX file")] = ""
+    model: _File = ""
     false_accept: Annotated[float, _between(0.00001, 0.2, "a share")] = 0.01
     false_reject: Annotated[float, _between(0.00001, 0.2, "a share")] = 0.02
     stale_after_s: Annotated[float, _between(1, 3600, "seconds")] = 30.0
-    speech_gate: Annotated[bool, Meta(description="true or false")] = True
+    speech_gate: _Switch = True
     valid_for_s: Annotated[float, _between(2, 60, "seconds")] = 3.0
     claim_wait_s: Annotated[float, _between(1, 86400, "seconds")] = 300.0
     max_calls: Annotated[int, _between(1, 100_000, "a whole number")] = 2000
+    stream_idle_s: Annotated[float, _between(1, 86400, "seconds")] = 120.0
+    audiosocket: _Address = ""
+    audiosocket_peers: _Peers = ()
+    audiosocket_format: Annotated[str, Meta(description="a format such as SLIN/16000")] = (
+        "SLIN/8000"
+    )
+    rtp: Annotated[str, _matching(r".+:\d+-\d+", "IP:LOW-HIGH, a range of ports")] = ""
+    rtp_public_host: Annotated[str, Meta(description="an IP address")] = ""
+    rtp_peers: _Peers = ()
+    siprec: _Address = ""
+    siprec_tls: _Address = ""
+    siprec_peers: _Peers = ()
+    siprec_caller: Annotated[str, _matching(_CALLER_RULE, _CALLER_RULES)] = ""
+    siprec_call_id: _Field = "header:Call-ID"
+    siprec_claim: _Field = ""
+    websocket: _Address = ""
+    websocket_tls: _Switch = False
+    websocket_peers: _Peers = ()
+    websocket_token: _Secret = ""
+    twilio_auth_token: _Secret = ""
+    twilio_url: Annotated[str, _matching("wss://[^?]+", "the stream's public wss:// URL")] = ""
+    tls_certificate: _File = ""
+    tls_key: _File = ""
     log_level: Annotated[str, _one_of("debug", "info", "warning", "error")] = "info"
     gmm_gaussians: Annotated[int, _between(0, 4096, "a whole number")] = 0
     gmm_features: Annotated[str, Meta(description="a layout such as 10c+10d+10dd")] = ""
@@ -62,13 +102,13 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
     for key, value in (_read(config) if config else {}).items():
         if key not in types:
             raise StreamdError(f"{config}: unknown key {key!r}; the keys are {', '.join(types)}")
-        if config and key in ("home", "model") and value and isinstance(value, str):
+        if config and (key == "home" or types[key] == _File) and value and isinstance(value, str):
             value = str(config.parent / Path(value).expanduser())
         given[key] = value, f"{config}: {key}"
     for name, text in os.environ.items():
         key = name.removeprefix(_PREFIX).lower()
         if name.startswith(_PREFIX) and text and key in types:
-            given[key] = text, name
+            given[key] = text.replace(",", " ").split() if types[key] == _Peers else text, name
         elif name.startswith(_PREFIX) and text and key != "config":
             # Not an error: container platforms make up variables from a service's name.
             log.warning("%s is not a setting; the keys are %s", name, ", ".join(types))
@@ -82,7 +122,8 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
             values[key] = msgspec.convert(value, types[key], strict=False)
         except msgspec.ValidationError:
             allowed = get_args(types[key])[1].description
-            raise StreamdError(f"{source} is {value!r}, but must be {allowed}") from None
+            shown = "set" if types[key] == _Secret else repr(value)
+            raise StreamdError(f"{source} is {shown}, but must be {allowed}") from None
     return Settings(**values)
 
 

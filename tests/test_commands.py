@@ -25,7 +25,7 @@ def events(output):
 
 def test_enroll_and_verify_without_a_daemon(tmp_path, home):
     name = "Zoë/../O'Neil"
-    legs = np.column_stack([voice("june", 0, 10), voice("allison-call", 0, 10)])
+    legs = np.column_stack([voice("june", 0, 10), voice("allison-call", 36, 46)])
     call, short = write(tmp_path / "call.wav", legs), write(tmp_path / "short.wav", legs[:9000, 0])
     assert streamd("enroll", name, ENROLMENT).returncode == 0
     assert "--replace" in streamd("enroll", name, VOICES / "june.ogg").stderr
@@ -121,7 +121,9 @@ def test_mic_enrols_then_verifies(home, monkeypatch):
     pytest.importorskip("pyaudio", reason="needs the mic extra")
     if sys.platform != "linux":
         pytest.skip("needs ALSA")
-    talk = join(voice("allison-enrol"), voice("allison-call", 0, 8), voice("june"), silence(30))
+    talk = join(
+        voice("allison-enrol"), voice("allison-call", 36, 44), voice("carlo", 20), silence(30)
+    )
     (home / "talk.raw").write_bytes(soxr.resample(talk, 8000, 44100).tobytes())
     device = f'type file; slave.pcm null; file "/dev/null"; infile "{home}/talk.raw"; format raw'
     (home / ".asoundrc").write_text(f"pcm.filemic {{ {device} }}")

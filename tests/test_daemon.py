@@ -17,7 +17,7 @@ from streamd.demo.launch import launched
 from streamd.ingress.player import play
 from support import ROOT, join, silence, states, streamd, verdicts, voice
 
-CUSTOMER, THIEF = voice("allison-call", 0, 10), voice("june", 0, 10)
+CUSTOMER, THIEF = voice("allison-call", 36, 46), voice("carlo", 20, 30)
 
 
 @contextmanager

@@ -12,17 +12,17 @@ from support import join, speakers_folder, states, streamd, voice, write
 ROWS = [
     ["trial", "enroll", "call", "truth", "change_s"],
     ["1", "e.wav", "+44 a.wav@0-10", "genuine", ""],
-    ["2", "e.wav", "june.wav", "impostor", ""],
-    ["<3>", "e.wav", "+44 a.wav@0-9.5+june.wav@2-10", "takeover", "9.5"],
-    ["4", "e.wav@0-3", "june.wav@0-0.1", "impostor", ""],
+    ["2", "e.wav", "carlo.wav", "impostor", ""],
+    ["<3>", "e.wav", "+44 a.wav@0-9.5+carlo.wav@2-10", "takeover", "9.5"],
+    ["4", "e.wav@0-3", "carlo.wav@0-0.1", "impostor", ""],
 ]
 
 
 @pytest.fixture
 def folder(tmp_path):
     write(tmp_path / "e.wav", voice("allison-enrol"))
-    write(tmp_path / "+44 a.wav", voice("allison-call", 0, 12))
-    write(tmp_path / "june.wav", voice("june", 0, 10))
+    write(tmp_path / "+44 a.wav", voice("allison-call", 36, 48))
+    write(tmp_path / "carlo.wav", voice("carlo", 20, 30))
     return tmp_path
 
 
@@ -42,7 +42,7 @@ def test_results_are_those_of_a_live_call(folder, profile, allison):
     assert [result["trial"] for result in results] == ["1", "2", "<3>", "4"]
     assert results[3] == {"trial": "4", "llr": 0, "changes": []}
 
-    live = states(profile, allison, voice("allison-call", 0, 9.5), voice("june", 2, 10))
+    live = states(profile, allison, voice("allison-call", 36, 45.5), voice("carlo", 22, 30))
     reject = next(state for state in live if state.decision == "reject")
     assert results[2]["llr"] == pytest.approx(live[-1].llr, abs=1e-3)
     expected = {"audio_s": reject.audio_s, "decision": "reject", "reason": "speaker_changed"}
@@ -79,8 +79,8 @@ def test_lists_saved_from_a_spreadsheet(folder, saved):
 
 def test_parts_are_cut_and_joined(folder):
     clip = read_trials(table(folder))[2].call
-    assert clip == (Part(folder / "+44 a.wav", 0, 9.5), Part(folder / "june.wav", 2, 10))
-    expected = join(voice("allison-call", 0, 9.5), voice("june", 2, 10))
+    assert clip == (Part(folder / "+44 a.wav", 0, 9.5), Part(folder / "carlo.wav", 2, 10))
+    expected = join(voice("allison-call", 36, 45.5), voice("carlo", 22, 30))
     np.testing.assert_array_equal(read_clip(clip), expected)
 
 

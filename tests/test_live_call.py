@@ -8,7 +8,7 @@ from streamd.live_call import LiveCall
 from streamd.reporter import Reporter
 from support import claimed, voice
 
-CUSTOMER = voice("allison-call", 0, 10).tobytes()
+CUSTOMER = voice("allison-call", 36, 46).tobytes()
 
 
 def run(call, story, valid_for_s=3):

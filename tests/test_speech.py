@@ -41,20 +41,20 @@ def test_other_sounds_never_enrol_accept_or_reject(name, profile, allison):
 @pytest.mark.parametrize("name", NOT_SPEECH)
 def test_other_sounds_do_no_harm_inside_speech(name, profile, allison):
     sound = NOT_SPEECH[name]()[: 6 * SAMPLE_RATE]
-    parts = [part for at in (0, 6, 12) for part in (sound, voice("allison-call", at, at + 6))]
+    parts = [part for at in (36, 42, 48) for part in (sound, voice("allison-call", at, at + 6))]
     found = states(profile, allison, *parts)
     assert verdicts(found) == ["accept"]
     assert found[-1].decision == "accept"
 
 
 def test_quiet_callers_count(profile, allison):
-    assert verdicts(states(profile, allison, voice("allison-call", 0, 15) // 25)) == ["accept"]
-    assert verdicts(states(profile, allison, voice("carlo", 0, 20) // 25)) == ["reject"]
+    assert verdicts(states(profile, allison, voice("allison-call", 30, 50) // 25)) == ["accept"]
+    assert verdicts(states(profile, allison, voice("carlo", 20, 40) // 25)) == ["reject"]
 
 
 def test_the_agents_echo_is_not_the_caller(profile, allison):
     echo = voice("carlo") // 25
-    found = states(profile, allison, echo[:40000], voice("allison-call", 0, 10), echo)
+    found = states(profile, allison, echo[:40000], voice("allison-call", 36, 48), echo)
     assert verdicts(found) == ["accept"]
     assert found[-1].reason == "stale"
 

@@ -86,3 +86,17 @@ def claim(
         print_event(event, as_json, with_ids=True)
     elif not as_json:
         print(f"the claim waits for call {call_id}")
+
+
+@app.command()
+def lease(
+    call_id: Annotated[str, typer.Argument(help="The new call's id.")],
+    speaker: Annotated[str | None, typer.Argument(help="Who it claims to be.")] = None,
+    config: Config = None,
+) -> None:
+    """Start a call whose audio comes by RTP, and print the HOST:PORT to send it to."""
+    from streamd.client import Client
+
+    with Client(load_settings(config).folder.path) as client:
+        host, port = client.lease(call_id, speaker)
+    print(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")

@@ -35,9 +35,15 @@ def mic(
 
 
 @app.command()
-def serve(config: Config = None, profile: Profile = None) -> None:
+def serve(
+    config: Config = None,
+    profile: Profile = None,
+    audiosocket: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Listen for Asterisk's AudioSocket.")
+    ] = None,
+) -> None:
     """Run the daemon."""
-    settings = load_settings(config, profile=profile)
+    settings = load_settings(config, profile=profile, audiosocket=audiosocket)
     logging.getLogger("streamd").setLevel(settings.log_level.upper())
     from streamd import daemon
 

@@ -7,18 +7,23 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from streamd.errors import StreamdError
 from streamd.home import Home
 
 
 @contextmanager
-def launched(home: Path, **settings: object) -> Iterator[subprocess.Popen[bytes]]:
+def launched(
+    home: Path, log: IO[str] | None = None, **settings: object
+) -> Iterator[subprocess.Popen[bytes]]:
     """Ready on entry and stopped on exit. The user's own `STREAMD_*` variables do not reach it."""
     variables = {name: text for name, text in os.environ.items() if not name.startswith("STREAMD_")}
     for key, value in {"home": home, **settings}.items():
         variables[f"STREAMD_{key.upper()}"] = str(value)
-    with subprocess.Popen([sys.executable, "-m", "streamd", "serve"], env=variables) as daemon:
+    with subprocess.Popen(
+        [sys.executable, "-m", "streamd", "serve"], env=variables, stderr=log
+    ) as daemon:
         try:
             while not Home(home).has_daemon():
                 if daemon.poll() is not None:

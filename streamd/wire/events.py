@@ -14,6 +14,8 @@ class Summary(msgspec.Struct, frozen=True):
     accepted_s: float
     rejected_s: float
     undecided_s: float
+    lost_packets: int
+    dropped_packets: int
 
 
 class DecisionEvent(msgspec.Struct, frozen=True, kw_only=True):

@@ -29,6 +29,14 @@ class Start(_Request):
     false_accept: Share | None = None
 
 
+class Lease(_Request):
+    call_id: str
+    speaker_id: str | None = None
+    false_accept: Share | None = None
+    peer: str | None = None
+    formats: dict[Annotated[int, msgspec.Meta(ge=0, le=127)], str] = {}
+
+
 class Claim(_Request):
     call_id: str
     speaker_id: str
@@ -61,7 +69,7 @@ class Status(_Request):
     pass
 
 
-Request = Start | Claim | Audio | Hold | End | Enroll | State | Status
+Request = Start | Claim | Lease | Audio | Hold | End | Enroll | State | Status
 
 
 class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -72,6 +80,8 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     calls: list[DecisionEvent] | None = None
     speech_s: float | None = None
     status: Heartbeat | None = None
+    host: str | None = None
+    port: int | None = None
 
 
 _DECODER = msgspec.json.Decoder(Request)

@@ -1,0 +1,36 @@
+"""Listens for Asterisk's AudioSocket. Nothing is ever sent back."""
+
+import asyncio
+from contextlib import AbstractAsyncContextManager
+
+from streamd.calls import Calls
+from streamd.errors import StreamdError
+from streamd.ingress.leg import Leg
+from streamd.ingress.network import Door
+from streamd.ingress.tcp import listen_tcp
+from streamd.settings import Settings
+from streamd.wire.audiosocket import AudioSocket
+from streamd.wire.media import Format
+
+
+def listen(settings: Settings, calls: Calls) -> AbstractAsyncContextManager[None]:
+    door = Door("audiosocket", settings, "audiosocket_peers")
+    door.require_peers("audiosocket_peers")
+    try:
+        unlabelled = Format.parse(settings.audiosocket_format)
+    except StreamdError as error:
+        raise StreamdError(f"audiosocket_format: {error}") from None
+
+    async def handle(reader: asyncio.StreamReader, _: asyncio.StreamWriter, host: str) -> None:
+        leg, parser = Leg(calls, settings.stream_idle_s), AudioSocket(unlabelled)
+        try:
+            await leg.pump(
+                lambda: reader.read(1 << 16),
+                lambda data: parser.push(data) if data else parser.finish(),
+            )
+        except ConnectionError:
+            leg.take(parser.finish())
+        except Exception as error:
+            door.complain(host, leg.fail(error))
+
+    return listen_tcp(door, handle)

@@ -1,0 +1,106 @@
+"""Joins one stream from a switch to the one call path."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+from streamd.calls import Calls
+from streamd.errors import StreamdError
+from streamd.ingress.network import OPENING_S
+from streamd.live_call import LiveCall
+from streamd.wire import media
+from streamd.wire.requests import check_id
+
+log = logging.getLogger(__name__)
+
+LONGEST_HOLD_S = 3600
+_STOP_READING_S, _WATCH_S = 4, 0.5
+_T = TypeVar("_T")
+
+
+class Leg:
+    """Holds its own call, so that it can never write into a later one with the same id."""
+
+    def __init__(self, calls: Calls, idle_s: float) -> None:
+        self._calls, self._idle_s = calls, idle_s
+        self.call: LiveCall | None = None
+        self._is_closed = False
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the stream has closed, or the call was ended from elsewhere."""
+        return self._is_closed or bool(self.call and self.call.ended_by)
+
+    def is_silent(self, heard: float) -> bool:
+        """Whether it is too long since the stream was last `heard` from."""
+        is_held = self.call and self.call.is_held
+        limit_s = max(self._idle_s, LONGEST_HOLD_S if is_held else 0) if self.call else OPENING_S
+        return not self.is_over and time.monotonic() - heard > limit_s
+
+    def open(self, call_id: str, speaker_id: str | None, false_accept: float | None = None) -> None:
+        check_id("the call id", call_id)
+        if speaker_id is not None:
+            check_id("the speaker id", speaker_id)
+        self.call = self._calls.start(call_id, speaker_id, false_accept)
+
+    def take(self, events: Iterable[media.Event]) -> None:
+        for event in events:
+            if self.is_over:
+                return
+            match event:
+                case media.Sound(pcm) if self.call:
+                    self.call.audio(pcm)
+                case media.Gap(samples) if self.call:
+                    self.call.gap(samples)
+                case media.NewSource() if self.call:
+                    self.call.doubt()
+                case media.Opened(call_id, speaker_id):
+                    self.open(call_id, speaker_id)
+                case media.Closed():
+                    self.close("stream_closed")
+
+    async def pump(
+        self, read: Callable[[], Awaitable[_T]], parse: Callable[[_T], Iterable[media.Event]]
+    ) -> None:
+        """Feeds the call from a connection until it is over. Too long a silence times out."""
+        loop, heard = asyncio.get_running_loop(), time.monotonic()
+
+        timer: asyncio.TimerHandle
+
+        def watch() -> None:  # far cheaper than a time-out on every packet
+            nonlocal timer
+            if self.is_over or self.is_silent(heard):
+                limit.reschedule(loop.time())
+            else:
+                timer = loop.call_later(_WATCH_S, watch)
+
+        timer = loop.call_later(_WATCH_S, watch)
+        try:
+            async with asyncio.timeout(None) as limit:
+                while not self.is_over:
+                    self.take(parse(await read()))
+                    if self.call:
+                        # Slows a sender that is faster than the daemon, and never one in real time.
+                        await self.call.catch_up(_STOP_READING_S)
+                        heard = time.monotonic()
+        except TimeoutError:
+            if not self.is_over:
+                raise
+        finally:
+            timer.cancel()
+
+    def close(self, ended_by: str) -> None:
+        if self.call and not self.is_over:
+            self.call.end(ended_by)
+        self._is_closed = True
+
+    def fail(self, error: Exception) -> str:
+        """Ends the call, and returns the cause to log."""
+        is_idle = isinstance(error, TimeoutError)
+        self.close("idle" if is_idle else "malformed")
+        if not is_idle and not isinstance(error, StreamdError):
+            log.error("a stream failed", exc_info=error)
+        cause = "the stream was silent for too long" if is_idle else str(error)
+        return f"call {self.call.latest.call_id!r}: {cause}" if self.call else cause

@@ -1,0 +1,114 @@
+"""What every listener needs: its address, who may reach it, and limits on its connections."""
+
+import ipaddress
+import logging
+import ssl
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from streamd.errors import StreamdError
+from streamd.settings import Settings
+
+log = logging.getLogger(__name__)
+
+OPENING_S = 10
+"""How long a new connection may take to say which call it brings."""
+_SPARE_CONNECTIONS = 100
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    ports: range
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        """From HOST:PORT or HOST:LOW-HIGH, which the settings have checked."""
+        host, _, ports = text.rpartition(":")
+        low, _, high = ports.partition("-")
+        host = "127.0.0.1" if host == "localhost" else host.strip("[]")
+        return cls(host, range(int(low), int(high or low) + 1))
+
+
+class Door:
+    """One listener's guard. `name` is the setting that turned it on."""
+
+    def __init__(self, name: str, settings: Settings, peers_key: str) -> None:
+        self.name, self.address = name, Address.parse(getattr(settings, name))
+        self._most, self._open = settings.max_calls + _SPARE_CONNECTIONS, 0
+        self._logged, self._unlogged = 0.0, 0
+        try:
+            self.peers = Peers(getattr(settings, peers_key))
+            self.is_local = ipaddress.ip_address(self.address.host).is_loopback
+        except ValueError as error:
+            raise StreamdError(f"{name} or {peers_key}: {error}") from None
+        if not self.address.ports or self.address.ports[0] < 1 or self.address.ports[-1] > 65535:
+            raise StreamdError(f"{name}: ports run from 1 to 65535, the lower first")
+
+    def require_peers(self, needed: str) -> None:
+        if not self.is_local and not self.peers:
+            raise StreamdError(f"{self.name} is bound beyond loopback, so it needs {needed}")
+
+    def allows(self, host: str) -> bool:
+        if self.peers and host not in self.peers:
+            self.complain(host, "not an allowed peer")
+            return False
+        return True
+
+    def enter(self, host: str) -> bool:
+        """Counts a connection in, unless it is refused."""
+        if self._open >= self._most:
+            self.complain(host, f"{self._open} connections are open already")
+        elif self.allows(host):
+            self._open += 1
+            return True
+        return False
+
+    def leave(self) -> None:
+        self._open -= 1
+
+    def complain(self, host: str, cause: object) -> None:
+        """Logs at most twenty lines a second, so that noise cannot fill the disk."""
+        now = time.monotonic()
+        if self._logged > now:
+            self._unlogged += 1
+            return
+        more = f" ({self._unlogged} earlier lines were left out)" if self._unlogged else ""
+        self._logged, self._unlogged = max(self._logged, now - 1) + 0.05, 0
+        log.warning("%s from %s: %s%s", self.name, host, cause, more)
+
+    @contextmanager
+    def binding(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StreamdError(f"{self.name} cannot listen: {error.strerror or error}") from None
+        log.info("%s listens on %s, port %d", self.name, self.address.host, self.address.ports[0])
+
+
+class Peers:
+    """Addresses and networks."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._networks = [ipaddress.ip_network(text, strict=False) for text in texts]
+
+    def __bool__(self) -> bool:
+        return bool(self._networks)
+
+    def __contains__(self, host: object) -> bool:
+        address = ipaddress.ip_address(str(host).partition("%")[0])
+        address = getattr(address, "ipv4_mapped", None) or address
+        return any(address in network for network in self._networks)
+
+
+def tls_context(settings: Settings, name: str) -> ssl.SSLContext:
+    if not settings.tls_certificate:
+        raise StreamdError(f"{name} needs tls_certificate")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(settings.tls_certificate, settings.tls_key or None, password="")
+    except OSError as error:
+        raise StreamdError(f"tls_certificate or tls_key cannot be used: {error}") from None
+    return context

@@ -1,0 +1,86 @@
+"""A recording client's SDP offer, and our answer (RFC 3264, RFC 7866)."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from streamd.wire.media import Format, Malformed
+from streamd.wire.rtp import STATIC_FORMATS
+
+_MOST_STREAMS = 16
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One m-line."""
+
+    kind: str
+    transport: str
+    types: Sequence[str]
+    names: dict[str, str]
+    """The rtpmap of each payload type that has one."""
+    is_removed: bool
+    is_sending: bool
+    label: str
+    address: str
+
+    @property
+    def formats(self) -> dict[int, Format]:
+        """Those that we can decode. A stream that we cannot take has none."""
+        found = {}
+        if self.kind == "audio" and self.transport == "RTP/AVP" and not self.is_removed:
+            for number in (int(kind) for kind in self.types if re.fullmatch("[0-9]{1,3}", kind)):
+                if str(number) in self.names:
+                    with suppress(Malformed):
+                        found[number] = Format.parse(self.names[str(number)])
+                elif number in STATIC_FORMATS:
+                    found[number] = STATIC_FORMATS[number]
+        return found
+
+
+def parse_offer(text: str) -> list[Stream]:
+    session, *sections = re.split(r"(?m)^m=", re.sub(r"\r\n?", "\n", text))
+    if not 0 < len(sections) <= _MOST_STREAMS:
+        raise Malformed(f"the SDP must have 1 to {_MOST_STREAMS} m-lines")
+    streams = []
+    for section in sections:
+        words = section.partition("\n")[0].split()
+        if len(words) < 4:
+            raise Malformed("an SDP m-line is incomplete")
+        both = section + "\n" + session  # so the stream's own lines are found first
+        address = _first(r"c=IN IP[46] ([^\s/]+)", both)
+        direction = _first("a=(sendonly|sendrecv|recvonly|inactive)", both)
+        streams.append(
+            Stream(
+                kind=words[0],
+                transport=words[2],
+                types=words[3:],
+                names=dict(re.findall(r"(?m)^a=rtpmap:(\S+) +(\S+)", section)),
+                is_removed=words[1] == "0",
+                is_sending=direction not in ("recvonly", "inactive"),
+                label=_first(r"a=label: *(\S+)", section),
+                address=address,
+            )
+        )
+    return streams
+
+
+def answer(streams: Sequence[Stream], ports: Sequence[int], host: str, version: int) -> bytes:
+    """Every m-line in order. Port 0 declines one."""
+    address = f"IN IP{6 if ':' in host else 4} {host}"
+    lines = ["v=0", f"o=streamd 1 {version} {address}", "s=-", f"c={address}", "t=0 0"]
+    for stream, port in zip(streams, ports, strict=True):
+        events = [k for k, name in stream.names.items() if name.lower().startswith("telephone-e")]
+        types = [*map(str, stream.formats), *events] if port else stream.types[:1]
+        lines.append(f"m={stream.kind} {port} {stream.transport} {' '.join(types)}")
+        lines += [f"a=rtpmap:{kind} {stream.names[kind]}" for kind in types if kind in stream.names]
+        lines.append("a=recvonly" if port and stream.is_sending else "a=inactive")
+        if stream.label:
+            lines.append(f"a=label:{stream.label}")
+    return "".join(f"{line}\r\n" for line in lines).encode()
+
+
+def _first(pattern: str, text: str) -> str:
+    match = re.search(f"(?m)^{pattern}", text)
+    return match[1] if match else ""

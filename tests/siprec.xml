@@ -1,0 +1,67 @@
+<?xml version="1.0" encoding="ISO-8859-1"?>
+<!-- A SIPp scenario: one recorded call. SIPp streams only to the first m-line, the caller's. -->
+<scenario name="SIPREC client">
+  <send retrans="500"><![CDATA[
+    INVITE sip:srs@[remote_ip]:[remote_port] SIP/2.0
+    Via: SIP/2.0/[transport] [local_ip]:[local_port];branch=[branch]
+    From: <sip:sbc@[local_ip]>;tag=[pid]
+    To: <sip:srs@[remote_ip]>
+    Call-ID: [call_id]
+    CSeq: 1 INVITE
+    Contact: <sip:sbc@[local_ip]:[local_port]>;+sip.src
+    Require: siprec
+    X-Customer: allison
+    Content-Type: multipart/mixed;boundary=part
+    Content-Length: [len]
+
+    --part
+    Content-Type: application/sdp
+
+    v=0
+    o=- 1 1 IN IP4 [media_ip]
+    s=-
+    c=IN IP4 [media_ip]
+    t=0 0
+    m=audio [rtpstream_audio_port] RTP/AVP 0
+    a=sendonly
+    a=label:2
+    m=audio 9 RTP/AVP 0
+    a=sendonly
+    a=label:1
+
+    --part
+    Content-Type: application/rs-metadata+xml
+
+    <recording xmlns="urn:ietf:params:xml:ns:recording:1">
+    <participant participant_id="a"><nameID aor="sip:agent7@centre.example"/></participant>
+    <participant participant_id="c"><nameID aor="sip:+4420@carrier.example"/></participant>
+    <stream stream_id="s1"><label>1</label></stream>
+    <stream stream_id="s2"><label>2</label></stream>
+    <participantstreamassoc participant_id="a"><send>s1</send></participantstreamassoc>
+    <participantstreamassoc participant_id="c"><send>s2</send></participantstreamassoc>
+    </recording>
+    --part--
+  ]]></send>
+  <recv response="200"/>
+  <send><![CDATA[
+    ACK sip:srs@[remote_ip]:[remote_port] SIP/2.0
+    Via: SIP/2.0/[transport] [local_ip]:[local_port];branch=[branch]
+    From: <sip:sbc@[local_ip]>;tag=[pid]
+    To: <sip:srs@[remote_ip]>[peer_tag_param]
+    Call-ID: [call_id]
+    CSeq: 1 ACK
+    Content-Length: 0
+  ]]></send>
+  <nop><action><exec rtp_stream="call.ul,1,0"/></action></nop>
+  <pause milliseconds="14500"/>
+  <send retrans="500"><![CDATA[
+    BYE sip:srs@[remote_ip]:[remote_port] SIP/2.0
+    Via: SIP/2.0/[transport] [local_ip]:[local_port];branch=[branch]
+    From: <sip:sbc@[local_ip]>;tag=[pid]
+    To: <sip:srs@[remote_ip]>[peer_tag_param]
+    Call-ID: [call_id]
+    CSeq: 2 BYE
+    Content-Length: 0
+  ]]></send>
+  <recv response="200"/>
+</scenario>

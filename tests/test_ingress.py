@@ -1,0 +1,444 @@
+"""A real daemon with every listener on, over loopback."""
+
+import asyncio
+import base64
+import json
+import random
+import re
+import shutil
+import socket
+import ssl
+import subprocess
+import time
+import uuid
+from contextlib import ExitStack, closing
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from twilio.request_validator import RequestValidator
+from websockets import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
+
+import wires
+from streamd.client import Client, StreamdError
+from streamd.demo.launch import launched
+from streamd.ingress.listeners import listening
+from streamd.settings import load_settings
+from streamd.wire import sip
+from support import ROOT, join, short_folder, streamd, verdicts, voice, write
+from wires import g711, metadata, offer, packets, parts
+
+HOST, URL = "127.0.0.1", "wss://calls.example/media"
+CUSTOMER, THIEF = voice("allison-call", 36, 44), voice("carlo", 20, 26)
+TAKEOVER = join(CUSTOMER, THIEF)
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [
+            stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1]
+            for _ in range(count)
+        ]
+
+
+def needs(program):
+    if not shutil.which(program):
+        pytest.skip(f"needs {program}")
+
+
+@pytest.fixture(scope="module")
+def switch():
+    """The daemon's folder, ports and log. TLS is on where openssl can make a certificate."""
+    names = ["audiosocket", "siprec", "websocket", "siprec_tls"]
+    ports = dict(zip(names, free_ports(4), strict=True))
+    options = {name: f"{HOST}:{port}" for name, port in ports.items()}
+    with short_folder() as folder, (folder / "log").open("w") as log:
+        if shutil.which("openssl"):
+            command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=t -keyout key -out pem"
+            subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+            options |= {"tls_certificate": folder / "pem", "tls_key": folder / "key"}
+        else:
+            del options["siprec_tls"]
+        options |= {
+            "audiosocket_peers": f"{HOST}, 127.0.1.0/24",
+            "rtp": f"{HOST}:23000-23099",
+            "siprec_caller": "not-address:@centre",
+            "siprec_claim": "header:X-Customer",
+            "websocket_token": "sesame",
+            "twilio_auth_token": "12345",
+            "twilio_url": URL,
+            "stream_idle_s": 4,
+            "log_level": "debug",
+        }
+        with launched(folder, log, **options):
+            with Client(folder) as client:
+                client.enroll("allison", voice("allison-enrol").tobytes())
+            yield SimpleNamespace(folder=folder, log=(folder / "log").read_text, **ports)
+        assert "Traceback" not in (folder / "log").read_text()
+
+
+@pytest.fixture
+def client(switch):
+    with Client(switch.folder) as client:
+        yield client
+
+
+@pytest.fixture
+def call_id():
+    return str(uuid.uuid4())
+
+
+@pytest.fixture
+def feed(client, call_id):
+    with client.subscribe(call_id) as feed:
+        yield feed
+
+
+def until(feed, wanted=lambda event: event.final):
+    """The events up to the first one wanted."""
+    events, deadline = [], time.monotonic() + 25
+    while not events or not wanted(events[-1]):
+        events.append(feed.receive(deadline - time.monotonic()))
+        assert events[-1], events
+    return events
+
+
+def assert_takeover(events):
+    assert verdicts(events) == ["accept", "reject"]
+    assert (events[-1].speaker_id, events[-1].reason) == ("allison", "speaker_changed")
+    assert events[-1].audio_s == pytest.approx(14, abs=0.3)
+
+
+def send_udp(datagrams, address, udp=None):
+    with ExitStack() as stack:
+        udp = udp or stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        for number, datagram in enumerate(datagrams):
+            udp.sendto(datagram, address)
+            time.sleep(0.02 if number % 20 == 0 else 0)
+
+
+def dial(switch, data, source=HOST):
+    connection = socket.create_connection((HOST, switch.audiosocket), 20, (source, 0))
+    connection.sendall(data)
+    return connection
+
+
+def is_hung_up(connection):
+    with connection:
+        try:
+            return connection.recv(1) == b""
+        except ConnectionResetError:
+            return True
+
+
+def websocket(switch, frames, query="", **headers):
+    url = f"ws://{HOST}:{switch.websocket}/media{query}"
+    with connect(url, additional_headers=headers, subprotocols=["audio.x"], proxy=None) as stream:
+        for frame in frames:
+            stream.send(frame)
+
+
+def test_audiosocket(switch, client, call_id, feed):
+    client.claim(call_id, "allison")
+    dial(switch, wires.audiosocket(TAKEOVER, call_id)).close()
+    assert_takeover(until(feed))
+
+
+def test_a_stream_cannot_take_over_a_call_but_may_continue_it(switch, client, call_id, feed):
+    first = dial(switch, wires.audiosocket(THIEF, call_id))
+    until(feed, lambda event: event.audio_s > 5)
+    assert client.claim(call_id, "allison").decision == "reject"
+    first.sendall(wires.audiosocket(CUSTOMER)[19:])
+    until(feed, lambda event: event.decision == "accept")
+
+    assert is_hung_up(dial(switch, wires.audiosocket(THIEF[:160], call_id)))
+    with pytest.raises(StreamdError, match="another sender"):
+        client.send(call_id, THIEF.tobytes())
+    first.close()
+    ended = until(feed)[-1]
+    assert (ended.decision, ended.audio_s, ended.summary.ended_by) == (
+        "accept",
+        14,
+        "stream_closed",
+    )
+
+    second = dial(switch, wires.audiosocket(THIEF[:160], call_id))
+    resumed = feed.receive(20)
+    assert (resumed.seq, resumed.speaker_id) == (ended.seq + 1, "allison")
+    assert (resumed.decision, resumed.ever_rejected, resumed.speaker_changes) == (
+        "undecided",
+        True,
+        1,
+    )
+    client.end(call_id)
+    assert is_hung_up(second)
+
+
+def test_bad_idle_and_foreign_streams_end_alone(switch, client, call_id, feed):
+    client.claim(call_id, "allison")
+    whole = wires.audiosocket(TAKEOVER, call_id)
+    good, broken, idle = dial(switch, whole[:5000]), str(uuid.uuid4()), str(uuid.uuid4())
+    with client.subscribe(broken) as broken_feed, client.subscribe(idle) as idle_feed:
+        assert is_hung_up(dial(switch, wires.audiosocket(THIEF[:160], broken) + b"\x42\x00\x00"))
+        assert is_hung_up(dial(switch, b"", source="127.0.0.2"))
+        with good:
+            good.sendall(whole[5000:])
+        assert_takeover(until(feed))
+        assert until(broken_feed)[-1].summary.ended_by == "malformed"
+        assert is_hung_up(dial(switch, wires.audiosocket(THIEF[:160], idle), source="127.0.1.5"))
+        assert until(idle_feed)[-1].summary.ended_by == "idle"
+    assert f"{broken}': a message of an unknown kind" in switch.log()
+    assert "127.0.0.2: not an allowed peer" in switch.log()
+
+
+def test_rtp_with_loss_reordering_and_an_intruder(client, call_id, feed):
+    address, sent, chance = (
+        client.lease(call_id, "allison"),
+        packets(g711(TAKEOVER)),
+        random.Random(1),
+    )
+    order = sorted(range(1, len(sent) - 1), key=lambda number: number + chance.uniform(0, 3))
+    arriving = [sent[number] for number in order if chance.random() > 0.05]
+    with socket.socket(type=socket.SOCK_DGRAM) as udp:
+        send_udp(sent[:1], address, udp)
+        send_udp(packets(g711(THIEF))[:50], address)
+        send_udp([*arriving, sent[-1]], address, udp)
+    summary = client.end(call_id).summary
+    assert_takeover(until(feed))
+    assert (summary.lost_packets, summary.dropped_packets) == (len(order) - len(arriving), 50)
+
+
+def test_a_new_ssrc_or_a_long_suppressed_silence_withdraws_the_accept(client, call_id, feed):
+    address, later = client.lease(call_id, "allison"), voice("allison-call", 44, 50)
+    with socket.socket(type=socket.SOCK_DGRAM) as udp:
+        send_udp(packets(g711(CUSTOMER)), address, udp)
+        until(feed, lambda event: event.decision == "accept")
+        send_udp(second := packets(g711(later), source=8), address, udp)
+        until(feed, lambda event: event.reason == "stale")
+        until(feed, lambda event: event.decision == "accept")
+        send_udp([wires.packet(65530 + len(second), 8000 * 60, bytes(160), source=8)], address, udp)
+        assert until(feed, lambda event: event.audio_s > 60)[-1].reason == "stale"
+    client.end(call_id)
+
+
+def test_leases_are_checked_and_an_unknown_codec_is_named(switch, client, call_id, feed):
+    with pytest.raises(StreamdError, match="not mono PCMU"):
+        client.lease(call_id, formats={96: "opus/48000/2"})
+    address = client.lease(call_id)
+    with pytest.raises(StreamdError, match="already"):
+        client.lease(call_id)
+    send_udp(packets(bytes(6000), 20, kind=18), address)
+    assert until(feed)[-1].summary.ended_by == "malformed"
+    assert "payload type 18" in switch.log()
+
+
+@pytest.mark.parametrize(
+    "codec",
+    ["pcm_mulaw", "pcm_alaw", "g722 -ar 16000", "pcm_s16be -ar 16000 -payload_type 96"],
+)
+def test_rtp_from_ffmpeg(client, call_id, feed, codec, tmp_path):
+    needs("ffmpeg")
+    host, port = client.lease(call_id, "allison", peer=HOST, formats={96: "L16/16000"})
+    command = ["ffmpeg", "-readrate", "12", "-i", write(tmp_path / "a.wav", TAKEOVER), "-c:a"]
+    command += [*codec.split(), "-f", "rtp", f"rtp://{host}:{port}"]
+    subprocess.run(command, check=True, capture_output=True, stdin=subprocess.DEVNULL)
+    client.end(call_id)
+    assert_takeover(until(feed))
+
+
+def test_twilio_with_its_own_signature(switch, call_id, feed):
+    def signed(token, url):
+        return {"X-Twilio-Signature": RequestValidator(token).compute_signature(url, {})}
+
+    frames = wires.twilio(TAKEOVER, call_id, voice("june", 0, 14), speaker_id="allison")
+    for headers in ({}, signed("54321", URL), signed("12345", URL + "2"), {"Authorization": "é"}):
+        with pytest.raises(InvalidStatus, match="401"):
+            websocket(switch, frames, **headers)
+    websocket(switch, frames, **signed("12345", URL))
+    assert_takeover(until(feed))
+    assert "digit" not in switch.log()
+
+
+def test_freeswitch_and_jambonz(switch, client, call_id, feed):
+    query = f"?call_id={call_id}&speaker_id=allison&sampleRate=8k&mixType=mono"
+    websocket(switch, wires.pieces(TAKEOVER.tobytes(), 320), query, Authorization="Bearer sesame")
+    assert_takeover(until(feed))
+
+    opening = {
+        "callSid": "jambonz",
+        "sampleRate": 8000,
+        "mixType": "stereo",
+        "speaker_id": "allison",
+    }
+    legs = np.column_stack([TAKEOVER, voice("june", 0, 14)]).tobytes()
+    basic = "Basic " + base64.b64encode(b"anyone:sesame").decode()
+    with client.subscribe("jambonz") as other:
+        websocket(switch, [json.dumps(opening), *wires.pieces(legs, 640)], Authorization=basic)
+        assert_takeover(until(other))
+
+
+@pytest.mark.parametrize(
+    ("frame", "cause"),
+    [('{"mixType": "mixed"}', "includes the agent"), (bytes(300_000), "too big")],
+    ids=["mixed", "too big"],
+)
+def test_a_refused_websocket_is_told_why(switch, frame, cause):
+    url, headers = f"ws://{HOST}:{switch.websocket}", {"Authorization": "Bearer sesame"}
+    with connect(url, additional_headers=headers, proxy=None) as stream:
+        stream.send(frame)
+        with pytest.raises(ConnectionClosed, match=cause):
+            stream.recv(20)
+
+
+def test_siprec_from_sipp_over_udp_and_tcp(switch, client, tmp_path):
+    needs("sipp")
+    (tmp_path / "call.ul").write_bytes(g711(TAKEOVER))
+    with ExitStack() as stack:
+        runs = []
+        for number, transport in enumerate(["u1", "t1"]):
+            feed = stack.enter_context(client.subscribe(f"sipp-{transport}"))
+            command = ["sipp", "-sf", ROOT / "tests/siprec.xml", "-t", transport, "-m", "1"]
+            command += ["-i", HOST, "-mi", HOST, "-ci", HOST, "-mp", str(23200 + 10 * number)]
+            command += ["-cid_str", f"sipp-{transport}", "-nostdin", "-timeout", "40"]
+            sipp = subprocess.Popen(
+                [*command, f"{HOST}:{switch.siprec}"], cwd=tmp_path, stdout=subprocess.DEVNULL
+            )
+            runs.append((stack.enter_context(sipp), feed, []))
+        deadline = time.monotonic() + 60
+        while not all(events and events[-1].final for _, _, events in runs):
+            assert time.monotonic() < deadline
+            for _, feed, events in runs:
+                events += filter(None, [feed.receive(0.1)])
+        for sipp, _, events in runs:
+            assert sipp.wait(20) == 0
+            assert_takeover(events)
+
+
+class Sbc:
+    """One dialog, from the recording client's side."""
+
+    def __init__(self, connection, call_id):
+        self.connection, self.call_id, self.tag, self.sequence = connection, call_id, "", 0
+        self._splitter, self._unread = sip.Splitter(), []
+        connection.settimeout(20)
+
+    def read(self):
+        while not self._unread:
+            self._unread += self._splitter.push(self.connection.recv(65536))
+        return self._unread.pop(0).decode()
+
+    def ask(self, method, body=None, headers=(), acknowledge=True):
+        self.sequence += 1
+        self.sent = wires.request(method, self.call_id, self.sequence, self.tag, body, headers)
+        self.connection.sendall(self.sent)
+        while f"CSeq: {self.sequence} " not in (answer := self.read()):
+            pass
+        if method == "INVITE" and " 200 " in answer[:12]:
+            self.tag = re.search(r"To: .*tag=(\w+)", answer)[1]
+            if acknowledge:
+                self.connection.sendall(wires.request("ACK", self.call_id, self.sequence, self.tag))
+        return answer
+
+    def close(self):
+        self.connection.close()
+
+
+def over_udp(switch, call_id):
+    udp = socket.socket(type=socket.SOCK_DGRAM)
+    udp.connect((HOST, switch.siprec))
+    return closing(Sbc(udp, call_id))
+
+
+def test_siprec_over_tls_with_hold_and_resume(switch, client, call_id, feed):
+    needs("openssl")
+    context = ssl.create_default_context(cafile=switch.folder / "pem")
+    context.check_hostname = False
+    connection = context.wrap_socket(socket.create_connection((HOST, switch.siprec_tls)))
+    with closing(Sbc(connection, call_id)) as sbc:
+        headers = ["X-Customer: allison", "Supported: timer", "Session-Expires: 1800"]
+        answer = sbc.ask("INVITE", parts(offer("inactive", "inactive"), metadata("")), headers)
+        assert ";transport=tls>;+sip.srs" in answer
+        assert "1800;refresher=uac" in answer
+        until(feed, lambda event: event.reason == "on_hold")
+
+        answer = sbc.ask("INVITE", parts())
+        agent, caller = ((HOST, int(port)) for port in re.findall(r"m=audio (\d+)", answer))
+        sent = packets(g711(voice("allison-call", 36, 52)))
+        send_udp(packets(g711(THIEF)), agent)
+        send_udp(sent[:400], caller)
+        assert verdicts(until(feed, lambda event: event.audio_s > 7)) == ["accept"]
+
+        for hold in (parts(offer("inactive", "inactive")), parts(xml=metadata(caller_sends=""))):
+            assert " 200 " in sbc.ask("UPDATE", hold)
+            assert client.hold(call_id, False).reason == "on_hold"
+            sbc.ask("INVITE", parts())
+            assert client.hold(call_id, False).reason == "stale"
+        send_udp(sent[400:], caller)
+        until(feed, lambda event: event.decision == "accept")
+        assert " 200 " in sbc.ask("BYE")
+        assert until(feed)[-1].summary.ended_by == "stream_closed"
+        assert " 481 " in sbc.ask("BYE")
+
+
+def test_sip_answers_are_repeated_and_refusals_explained(switch, call_id):
+    with over_udp(switch, call_id) as sbc, over_udp(switch, call_id + "2") as other:
+        sbc.connection.send(b"\r\n\r\n")
+        sbc.connection.send(b"\x00 junk")
+        assert " 200 " in sbc.ask("OPTIONS")
+        assert " 405 " in sbc.ask("REGISTER")
+        assert "Unsupported: 100rel" in sbc.ask("INVITE", parts(), ["Require: siprec, 100rel"])
+        both = metadata().replace("@centre", "@elsewhere")
+        assert re.search(r"(?s) 488 .*Warning: .*picks 2", sbc.ask("INVITE", parts(xml=both)))
+
+        answer = sbc.ask("INVITE", parts(), acknowledge=False)
+        assert sbc.read() == answer  # repeated, for want of an ACK
+        sbc.connection.send(sbc.sent)
+        assert sbc.read() == answer
+        other.connection.send(
+            wires.request("INVITE", call_id, parts=parts()).replace(b"=from", b"=2")
+        )
+        assert " 486 " in other.read()
+        other.connection.send(wires.request("BYE", call_id, 99, "guess"))
+        assert " 481 " in other.read()
+
+        assert re.search(r"(?s) 400 .*not plain XML", sbc.ask("UPDATE", parts(xml="<broken")))
+        assert " 481 " in sbc.ask("BYE")
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        (
+            {"AUDIOSOCKET": "0.0.0.0:9092"},
+            "audiosocket is bound beyond loopback.*audiosocket_peers",
+        ),
+        ({"WEBSOCKET": "[::]:9093"}, "needs websocket_token"),
+        ({"RTP": "0.0.0.0:23100-23109"}, "rtp_peers"),
+        ({"SIPREC": "0.0.0.0:5060", "SIPREC_CALLER": "label:1"}, "siprec_peers"),
+        ({"SIPREC": f"{HOST}:5060"}, "needs siprec_caller"),
+        ({"AUDIOSOCKET": f"{HOST}:9092", "AUDIOSOCKET_PEERS": "pbx"}, "audiosocket_peers: 'pbx'"),
+    ],
+)
+def test_a_listener_that_would_be_open_to_all_does_not_start(monkeypatch, variables, message):
+    for name, value in {"RTP": f"{HOST}:23100-23109", **variables}.items():
+        monkeypatch.setenv(f"STREAMD_{name}", value)
+    settings = load_settings()
+
+    async def start():
+        async with listening(settings, calls=None):
+            pass
+
+    with pytest.raises(StreamdError, match=message):
+        asyncio.run(start())
+
+
+def test_a_port_in_use_is_named(switch):
+    second = streamd("serve", "--audiosocket", f"{HOST}:{switch.audiosocket}")
+    assert second.returncode == 2
+    assert re.search("audiosocket cannot listen.*in use", second.stderr)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("config/*/*.toml")), ids=lambda p: p.parent.name)
+def test_the_switches_settings_load(path):
+    assert load_settings(path) != load_settings()

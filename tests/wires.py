@@ -1,0 +1,170 @@
+"""What switches send, built by hand, and a driver for each parser that tests and fuzzing share."""
+
+import base64
+import io
+import json
+import struct
+from contextlib import suppress
+
+import soundfile
+
+from streamd.errors import StreamdError
+from streamd.wire import requests, rtp, sdp, sip
+from streamd.wire.audiosocket import AudioSocket
+from streamd.wire.media import Format
+from streamd.wire.siprec import Recording
+from streamd.wire.websocket import AnyStream
+
+UUID = "40325ec2-5efd-4bd3-805f-53576e581d13"
+
+
+def g711(pcm, subtype="ULAW"):
+    file = io.BytesIO()
+    soundfile.write(file, pcm, 8000, subtype, format="RAW")
+    return file.getvalue()
+
+
+def pieces(data, size):
+    return [data[at : at + size] for at in range(0, len(data), size)]
+
+
+def message(kind, payload=b""):
+    return struct.pack(">BH", kind, len(payload)) + payload
+
+
+def audiosocket(pcm, call_id=UUID, kind=0x10):
+    opening = message(0x01, bytes.fromhex(call_id.replace("-", "")))
+    return opening + b"".join(message(kind, piece) for piece in pieces(pcm.tobytes(), 320))
+
+
+def packet(sequence, timestamp, payload, kind=0, source=7, flags=0x80):
+    return struct.pack(">BBHII", flags, kind, sequence % 2**16, timestamp % 2**32, source) + payload
+
+
+def packets(data, size=160, kind=0, source=7):
+    """Both counters wrap within the first second."""
+    numbered = enumerate(pieces(data, size))
+    return [packet(65530 + n, 2**32 - 800 + n * size, part, kind, source) for n, part in numbered]
+
+
+def twilio(pcm, call_id="CA1", other=None, **parameters):
+    form = {"encoding": "audio/x-mulaw", "sampleRate": 8000, "channels": 1}
+    start = {"callSid": call_id, "tracks": ["inbound", "outbound"], "mediaFormat": form}
+    messages = [
+        {"event": "connected", "protocol": "Call", "version": "1.0.0"},
+        {"event": "start", "streamSid": "MZ1", "start": start | {"customParameters": parameters}},
+    ]
+    tracks = {"inbound": pcm} | ({} if other is None else {"outbound": other})
+    for at in range(0, len(pcm), 160):
+        for track, sound in tracks.items():
+            payload = base64.b64encode(g711(sound[at : at + 160])).decode()
+            media = {"track": track, "timestamp": str(at // 8), "payload": payload}
+            messages.append({"event": "media", "media": media})
+    messages += [{"event": "dtmf", "dtmf": {"digit": "7"}}, {"event": "stop"}]
+    return [json.dumps(item) for item in messages]
+
+
+def offer(*directions, codec="0"):
+    lines = ["v=0", "o=- 1 1 IN IP4 127.0.0.1", "s=-", "c=IN IP4 127.0.0.1", "t=0 0"]
+    for label, direction in enumerate(directions or ("sendonly", "sendonly"), 1):
+        lines += [f"m=audio {6000 + 2 * label} RTP/AVP {codec} 101", f"a={direction}"]
+        lines += ["a=rtpmap:101 telephone-event/8000", f"a=label:{label}"]
+    return "\r\n".join([*lines, ""])
+
+
+def metadata(caller_sends="<send>s2</send>", mode="complete"):
+    """The agent sends label 1, and the caller label 2."""
+    return f"""<?xml version="1.0" encoding="UTF-8"?>
+<recording xmlns="urn:ietf:params:xml:ns:recording:1"><datamode>{mode}</datamode>
+<participant participant_id="a"><nameID aor="sip:agent7@centre.example"/></participant>
+<participant participant_id="c"><nameID aor="sip:+4420@carrier.example"/></participant>
+<stream stream_id="s1"><label>1</label></stream><stream stream_id="s2"><label>2</label></stream>
+<participantstreamassoc participant_id="a"><send>s1</send><recv>s2</recv></participantstreamassoc>
+<participantstreamassoc participant_id="c">{caller_sends}<recv>s1</recv></participantstreamassoc>
+</recording>"""
+
+
+def request(method, call_id="sip-1", sequence=1, to_tag="", parts=None, headers=()):
+    body = "".join(f"--b\r\nContent-Type: {k}\r\n\r\n{v}\r\n" for k, v in (parts or {}).items())
+    body = (body + "--b--\r\n" if parts else "").encode()
+    lines = [
+        f"{method} sip:srs@127.0.0.1 SIP/2.0",
+        f"Via: SIP/2.0/UDP 127.0.0.1;branch=z9hG4bK{method}{sequence}",
+        "From: <sip:sbc@127.0.0.1>;tag=from",
+        "To: <sip:srs@127.0.0.1>" + (to_tag and f";tag={to_tag}"),
+        f"Call-ID: {call_id}",
+        f"CSeq: {sequence} {method}",
+        *headers,
+        *(["Content-Type: multipart/mixed;boundary=b"] if parts else []),
+        f"Content-Length: {len(body)}",
+    ]
+    return "\r\n".join([*lines, "", ""]).encode() + body
+
+
+def parts(sdp_text=None, xml=None):
+    return {
+        "application/sdp": sdp_text or offer(),
+        "application/rs-metadata+xml": xml or metadata(),
+    }
+
+
+def drive_audiosocket(chunks):
+    parser = AudioSocket(Format("SLIN"))
+    for chunk in chunks:
+        yield from parser.push(chunk)
+    yield from parser.finish()
+
+
+def drive_rtp(chunks):
+    receiver = rtp.Receiver(rtp.STATIC_FORMATS | rtp.ASTERISK_FORMATS)
+    for chunk in chunks:
+        with suppress(StreamdError):
+            if found := rtp.parse_packet(chunk):
+                yield from receiver.push(found)
+    yield from receiver.finish()
+
+
+def drive_websocket(chunks):
+    parser = AnyStream({})
+    for chunk in chunks:
+        is_text = isinstance(chunk, bytes) and chunk.startswith(b"{")
+        yield from parser.push(chunk.decode(errors="replace") if is_text else chunk)
+    yield from parser.finish()
+
+
+def drive_siprec(chunks):
+    splitter, recording = sip.Splitter(), Recording()
+    for chunk in chunks:
+        for found in filter(None, map(sip.parse_request, splitter.push(chunk))):
+            yield sip.response(found, 200, "tag")
+            recording.update(found)
+            yield sdp.answer(recording.streams, [2] * len(recording.streams), "127.0.0.1", 1)
+            yield recording.value("metadata:datamode")
+            yield recording.caller("not-address:agent")
+
+
+def drive_control(chunks):
+    yield requests.parse_request(chunks)
+
+
+def examples():
+    """For each driver, input that it takes whole."""
+    pcm = soundfile.read(io.BytesIO(bytes(range(256)) * 4), **_RAW, dtype="int16")[0]
+    opening = b'{"callSid": "c", "sampleRate": 16000, "mixType": "stereo"}'
+    return {
+        "audiosocket": (drive_audiosocket, [audiosocket(pcm, kind=0x12), message(3, b"7")]),
+        "rtp": (drive_rtp, packets(g711(pcm), 64) + packets(g711(pcm), kind=9, source=8)),
+        "twilio": (drive_websocket, [text.encode() for text in twilio(pcm)]),
+        "binary": (drive_websocket, [opening, pcm.tobytes()]),
+        "siprec": (drive_siprec, [request("INVITE", parts=parts()), request("BYE")]),
+        "control": (drive_control, [b'{"op": "audio", "call_id": "c"}', pcm.tobytes()]),
+    }
+
+
+def survives(driver, chunks):
+    """Any input is either taken or refused with our own error."""
+    with suppress(StreamdError):
+        list(driver(chunks))
+
+
+_RAW = {"format": "RAW", "subtype": "PCM_16", "samplerate": 8000, "channels": 1}
