@@ -4,6 +4,7 @@
 
 For whole calls the peer embeds the last 3 s every second. Each of its whole-call figures is its
 best over seven smoothings, with both thresholds set on the very calls that it is measured on.
+sherpa-onnx writes a notice to standard error for every window.
 """
 
 import argparse

@@ -10,7 +10,7 @@
     CSeq: 1 INVITE
     Contact: <sip:sbc@[local_ip]:[local_port]>;+sip.src
     Require: siprec
-    X-Customer: allison
+    X-Customer: carlo
     Content-Type: multipart/mixed;boundary=part
     Content-Length: [len]
 
@@ -53,7 +53,7 @@
     Content-Length: 0
   ]]></send>
   <nop><action><exec rtp_stream="call.ul,1,0"/></action></nop>
-  <pause milliseconds="14500"/>
+  <pause milliseconds="16500"/>
   <send retrans="500"><![CDATA[
     BYE sip:srs@[remote_ip]:[remote_port] SIP/2.0
     Via: SIP/2.0/[transport] [local_ip]:[local_port];branch=[branch]

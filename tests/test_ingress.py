@@ -30,7 +30,7 @@ from support import ROOT, join, short_folder, streamd, verdicts, voice, write
 from wires import g711, metadata, offer, packets, parts
 
 HOST, URL = "127.0.0.1", "wss://calls.example/media"
-CUSTOMER, THIEF = voice("allison-call", 36, 44), voice("carlo", 20, 26)
+CUSTOMER, THIEF = voice("carlo", 29, 37), voice("allison-call", 20, 28)
 TAKEOVER = join(CUSTOMER, THIEF)
 
 
@@ -73,7 +73,7 @@ def switch():
         }
         with launched(folder, log, **options):
             with Client(folder) as client:
-                client.enroll("allison", voice("allison-enrol").tobytes())
+                client.enroll("carlo", voice("carlo", 0, 28).tobytes())
             yield SimpleNamespace(folder=folder, log=(folder / "log").read_text, **ports)
         assert "Traceback" not in (folder / "log").read_text()
 
@@ -106,8 +106,8 @@ def until(feed, wanted=lambda event: event.final):
 
 def assert_takeover(events):
     assert verdicts(events) == ["accept", "reject"]
-    assert (events[-1].speaker_id, events[-1].reason) == ("allison", "speaker_changed")
-    assert events[-1].audio_s == pytest.approx(14, abs=0.3)
+    assert (events[-1].speaker_id, events[-1].reason) == ("carlo", "speaker_changed")
+    assert events[-1].audio_s == pytest.approx(16, abs=0.3)
 
 
 def send_udp(datagrams, address, udp=None):
@@ -140,15 +140,15 @@ def websocket(switch, frames, query="", **headers):
 
 
 def test_audiosocket(switch, client, call_id, feed):
-    client.claim(call_id, "allison")
+    client.claim(call_id, "carlo")
     dial(switch, wires.audiosocket(TAKEOVER, call_id)).close()
     assert_takeover(until(feed))
 
 
 def test_a_stream_cannot_take_over_a_call_but_may_continue_it(switch, client, call_id, feed):
     first = dial(switch, wires.audiosocket(THIEF, call_id))
-    until(feed, lambda event: event.audio_s > 5)
-    assert client.claim(call_id, "allison").decision == "reject"
+    until(feed, lambda event: event.audio_s > 7)
+    assert client.claim(call_id, "carlo").decision == "reject"
     first.sendall(wires.audiosocket(CUSTOMER)[19:])
     until(feed, lambda event: event.decision == "accept")
 
@@ -159,13 +159,13 @@ def test_a_stream_cannot_take_over_a_call_but_may_continue_it(switch, client, ca
     ended = until(feed)[-1]
     assert (ended.decision, ended.audio_s, ended.summary.ended_by) == (
         "accept",
-        14,
+        16,
         "stream_closed",
     )
 
     second = dial(switch, wires.audiosocket(THIEF[:160], call_id))
     resumed = feed.receive(20)
-    assert (resumed.seq, resumed.speaker_id) == (ended.seq + 1, "allison")
+    assert (resumed.seq, resumed.speaker_id) == (ended.seq + 1, "carlo")
     assert (resumed.decision, resumed.ever_rejected, resumed.speaker_changes) == (
         "undecided",
         True,
@@ -176,7 +176,7 @@ def test_a_stream_cannot_take_over_a_call_but_may_continue_it(switch, client, ca
 
 
 def test_bad_idle_and_foreign_streams_end_alone(switch, client, call_id, feed):
-    client.claim(call_id, "allison")
+    client.claim(call_id, "carlo")
     whole = wires.audiosocket(TAKEOVER, call_id)
     good, broken, idle = dial(switch, whole[:5000]), str(uuid.uuid4()), str(uuid.uuid4())
     with client.subscribe(broken) as broken_feed, client.subscribe(idle) as idle_feed:
@@ -194,7 +194,7 @@ def test_bad_idle_and_foreign_streams_end_alone(switch, client, call_id, feed):
 
 def test_rtp_with_loss_reordering_and_an_intruder(client, call_id, feed):
     address, sent, chance = (
-        client.lease(call_id, "allison"),
+        client.lease(call_id, "carlo"),
         packets(g711(TAKEOVER)),
         random.Random(1),
     )
@@ -210,7 +210,7 @@ def test_rtp_with_loss_reordering_and_an_intruder(client, call_id, feed):
 
 
 def test_a_new_ssrc_or_a_long_suppressed_silence_withdraws_the_accept(client, call_id, feed):
-    address, later = client.lease(call_id, "allison"), voice("allison-call", 44, 50)
+    address, later = client.lease(call_id, "carlo"), voice("carlo", 37, 43)
     with socket.socket(type=socket.SOCK_DGRAM) as udp:
         send_udp(packets(g711(CUSTOMER)), address, udp)
         until(feed, lambda event: event.decision == "accept")
@@ -239,7 +239,7 @@ def test_leases_are_checked_and_an_unknown_codec_is_named(switch, client, call_i
 )
 def test_rtp_from_ffmpeg(client, call_id, feed, codec, tmp_path):
     needs("ffmpeg")
-    host, port = client.lease(call_id, "allison", peer=HOST, formats={96: "L16/16000"})
+    host, port = client.lease(call_id, "carlo", peer=HOST, formats={96: "L16/16000"})
     command = ["ffmpeg", "-readrate", "12", "-i", write(tmp_path / "a.wav", TAKEOVER), "-c:a"]
     command += [*codec.split(), "-f", "rtp", f"rtp://{host}:{port}"]
     subprocess.run(command, check=True, capture_output=True, stdin=subprocess.DEVNULL)
@@ -251,7 +251,7 @@ def test_twilio_with_its_own_signature(switch, call_id, feed):
     def signed(token, url):
         return {"X-Twilio-Signature": RequestValidator(token).compute_signature(url, {})}
 
-    frames = wires.twilio(TAKEOVER, call_id, voice("june", 0, 14), speaker_id="allison")
+    frames = wires.twilio(TAKEOVER, call_id, voice("june", 0, 16), speaker_id="carlo")
     for headers in ({}, signed("54321", URL), signed("12345", URL + "2"), {"Authorization": "é"}):
         with pytest.raises(InvalidStatus, match="401"):
             websocket(switch, frames, **headers)
@@ -261,7 +261,7 @@ def test_twilio_with_its_own_signature(switch, call_id, feed):
 
 
 def test_freeswitch_and_jambonz(switch, client, call_id, feed):
-    query = f"?call_id={call_id}&speaker_id=allison&sampleRate=8k&mixType=mono"
+    query = f"?call_id={call_id}&speaker_id=carlo&sampleRate=8k&mixType=mono"
     websocket(switch, wires.pieces(TAKEOVER.tobytes(), 320), query, Authorization="Bearer sesame")
     assert_takeover(until(feed))
 
@@ -269,9 +269,9 @@ def test_freeswitch_and_jambonz(switch, client, call_id, feed):
         "callSid": "jambonz",
         "sampleRate": 8000,
         "mixType": "stereo",
-        "speaker_id": "allison",
+        "speaker_id": "carlo",
     }
-    legs = np.column_stack([TAKEOVER, voice("june", 0, 14)]).tobytes()
+    legs = np.column_stack([TAKEOVER, voice("june", 0, 16)]).tobytes()
     basic = "Basic " + base64.b64encode(b"anyone:sesame").decode()
     with client.subscribe("jambonz") as other:
         websocket(switch, [json.dumps(opening), *wires.pieces(legs, 640)], Authorization=basic)
@@ -356,7 +356,7 @@ def test_siprec_over_tls_with_hold_and_resume(switch, client, call_id, feed):
     context.check_hostname = False
     connection = context.wrap_socket(socket.create_connection((HOST, switch.siprec_tls)))
     with closing(Sbc(connection, call_id)) as sbc:
-        headers = ["X-Customer: allison", "Supported: timer", "Session-Expires: 1800"]
+        headers = ["X-Customer: carlo", "Supported: timer", "Session-Expires: 1800"]
         answer = sbc.ask("INVITE", parts(offer("inactive", "inactive"), metadata("")), headers)
         assert ";transport=tls>;+sip.srs" in answer
         assert "1800;refresher=uac" in answer
@@ -364,7 +364,7 @@ def test_siprec_over_tls_with_hold_and_resume(switch, client, call_id, feed):
 
         answer = sbc.ask("INVITE", parts())
         agent, caller = ((HOST, int(port)) for port in re.findall(r"m=audio (\d+)", answer))
-        sent = packets(g711(voice("allison-call", 36, 52)))
+        sent = packets(g711(voice("carlo", 29, 45)))
         send_udp(packets(g711(THIEF)), agent)
         send_udp(sent[:400], caller)
         assert verdicts(until(feed, lambda event: event.audio_s > 7)) == ["accept"]

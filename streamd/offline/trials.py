@@ -3,10 +3,12 @@
 import multiprocessing
 import os
 import random
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
+from multiprocessing.process import BaseProcess
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -78,7 +80,7 @@ def run_trials(
     for trial in sorted(trials, key=lambda trial: trial.call):
         calls.setdefault(trial.call, []).append(trial)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _one_thread)
+    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _start_worker)
     try:
         made = pool.map(partial(_enrol, settings, channel), enrolments)
         voiceprints = dict(zip(enrolments, _tracked(made, enrolments, "enrolling"), strict=True))
@@ -113,8 +115,15 @@ def _tracked(results: Iterator[_T], jobs: Sequence[object], task: str) -> list[_
     return [next(results) for _ in track(range(len(jobs)), task)]
 
 
-def _one_thread() -> None:
+def _start_worker() -> None:
+    """One thread for the maths, and one that ends the worker if the command is killed."""
+
+    def watch(parent: BaseProcess) -> None:
+        parent.join()
+        os._exit(1)
+
     threadpool_limits(1)
+    threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()
 
 
 _profile = cache(load_profile)

@@ -1,6 +1,7 @@
 """Gathers examples through the live scoring code, and fits the three fusions to them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from streamd_pipeline.calibration.fitting import (
 from streamd_pipeline.calibration.fold import Fold, Sample
 from streamd_pipeline.decision import continuity
 from streamd_pipeline.decision.evidence import MEMORY_BLOCKS, Anchor, Claim, Evidence
+from streamd_pipeline.enrolment import voiceprint_of
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.networks import CHUNK_BLOCKS
 from streamd_pipeline.scoring.scorer import Scores
@@ -35,6 +37,11 @@ def identity_examples(folds: Sequence[Fold], rng: np.random.Generator, track: Tr
             fold.genuine(enrolled),
             *(fold.impostor(enrolled, fold.same_line) for _ in range(2)),
         )
+        if fold.profile.name == "cepstral" and len(enrolled.speech) > 72:
+            # It is meant for use on one line, so it also hears a speaker go on in the same sitting.
+            start, rest = enrolled.speech[:48], replace(enrolled, speech=enrolled.speech[48:])
+            own = Claim(fold.profile, voiceprint_of(fold.profile, start))
+            examples += [(inputs, True) for inputs in _looks(fold.profile, own, rest, None, rng)]
         for caller in filter(None, callers):
             is_genuine = caller.speaker == enrolled.speaker
             examples += [(i, is_genuine) for i in _looks(fold.profile, claim, caller, None, rng)]

@@ -10,12 +10,15 @@ from streamd_pipeline.decision.turn import Turn
 from streamd_pipeline.listener import Heard
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.networks import CHUNK_BLOCKS
+from streamd_pipeline.units import BLOCK_S
 
 _ACCEPT_S, _REJECT_S = 1.8, 1.3
 _CAUTION_NAT_S = 4.0
 _LOOK_S = 45.0  # thresholds are calibrated for this much speech, and rise with each further stretch
+# Short replies stray more than flowing speech, so against a claim they count as looks too.
+_LOOK_REPLIES, _MOST_REPLY_LOOKS = 3, 20
 # A faint voice may be the agent's echo, heard before the caller has spoken.
-_FAINT_DB, _FAINT_REJECT_S = -42.0, 8.0
+_FAINT_DB, _FAINT_REJECT_S, _LOUDER_DB = -36.0, 8.0, 15.0
 _MOST_ANCHOR_NATS = 1.5
 # Recent speech fails alone if it scores under the first, and the second under the whole turn.
 _FAILING_NATS, _DROP_NATS, _CHECK_EVERY_S = 1.0, 4.0, 1.3
@@ -32,6 +35,7 @@ class Judge:
         self._evidence: Evidence | None = None
         self._anchor: Anchor | None = None
         self._look_s = self._all_s = self._next_check_s = 0.0
+        self._replies = 0
         self._present: Decision | None = None  # the last verdict on the present speaker
         self._previous: Decision | None = None  # and on the speaker before
         self.policy = policy
@@ -68,7 +72,9 @@ class Judge:
             self._is_faint and not self._rests_on(_FAINT_REJECT_S)
         ):
             return math.inf
-        return self.llr + self._caution + math.log(max(1, self._all_s / _LOOK_S))
+        reply_looks = min(_MOST_REPLY_LOOKS, (self._replies / _LOOK_REPLIES) ** 1.5)
+        looks = max(1, self._all_s / _LOOK_S, reply_looks)
+        return self.llr + self._caution + math.log(looks)
 
     def claim(self, claim: Claim | None) -> None:
         """Scores the claim on what the present speaker has already said."""
@@ -89,8 +95,13 @@ class Judge:
             self._judge()
 
     def hear(self, heard: Heard) -> None:
+        is_first_word = self._present is None and self._outshouts_an_echo(heard)
         self.turn.add(heard)
+        if is_first_word:
+            self.turn.cut(1)
+            self._evidence = Evidence(self._profile, self._claim) if self._claim else None
         self._all_s += heard.seconds
+        self._replies += heard.seconds < BLOCK_S  # only the block before a pause is short
         if self._claim and self.decision is not Decision.ACCEPT:
             self._look_s += heard.seconds
             if self._look_s > _LOOK_S:
@@ -108,6 +119,10 @@ class Judge:
             self._start_afresh(recent_blocks)
             self._weigh(last)
         self._decide()
+
+    def _outshouts_an_echo(self, heard: Heard) -> bool:
+        loudest_db = max((block.peak_db for block in self.turn.speech), default=math.inf)
+        return loudest_db < _FAINT_DB and heard.peak_db > loudest_db + _LOUDER_DB
 
     def _fails_alone(self, recent_blocks: int) -> bool:
         """Whether an accepted turn's latest blocks would be far from accepted on their own."""

@@ -5,10 +5,10 @@ import numpy as np
 from streamd_pipeline.frontend.blocks import Block, Blocker
 from streamd_pipeline.frontend.gate import TICK_SAMPLES, Gate
 from streamd_pipeline.frontend.onnx import Network
-from streamd_pipeline.units import SAMPLE_RATE, Pcm
+from streamd_pipeline.units import BLOCK_S, SAMPLE_RATE, Pcm
 
 _PAUSE_TICKS = 3
-_ECHO_DB = 19.0
+_ECHO_DB = 20.0
 _FORGET_LEVEL_TICKS = 120 * SAMPLE_RATE // TICK_SAMPLES
 
 
@@ -54,13 +54,16 @@ class SpeechFinder:
         if self._audio:
             block.audio = np.concatenate(self._audio)
             self._audio.clear()
+        louder_db = 0 if self._caller_db is None else block.peak_db - self._caller_db
+        if louder_db < -_ECHO_DB:  # echo that came through on the heels of the caller's words
+            return []
         odds = float(self._detector(block.bands)[0])
         is_speech = odds + 0.5 * self._lately > 1.5
         self._lately = min(6.0, max(-12.0, 0.7 * self._lately + odds))
         if not is_speech:
             return []
         self._ticks_without_speech = 0
-        usual_db = block.peak_db if self._caller_db is None else self._caller_db
-        louder_db = block.peak_db - usual_db
-        self._caller_db = usual_db + louder_db * (0.25 if louder_db > 0 else 0.1)
+        # It falls slowly, or a few soft words would let the echo in, and that would pull it lower.
+        pull = 0.3 if louder_db > 0 else 0.04 * block.seconds / BLOCK_S
+        self._caller_db = block.peak_db - (1 - pull) * louder_db
         return blocks
