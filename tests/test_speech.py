@@ -60,7 +60,7 @@ def test_the_agents_echo_is_not_the_caller(profile, allison):
 
 
 def test_soft_words_do_not_let_the_echo_in(profile):
-    words = [voice("june", at, at + 1) // (1 if at % 4 == 0 else 6) for at in range(16)]
+    words = [voice("june", at, at + 1) // (5 if at % 2 else 1) for at in range(16)]
     echo = voice("carlo", 0, 5) // 30
     call = join(*(part for word in words for part in (word, echo)))
     assert sum(heard.seconds for heard in profile.listener().whole(call)) < 16

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import islice
 
 from streamd_pipeline.decision.evidence import Anchor, Claim, Evidence
 from streamd_pipeline.decision.state import Decision, Policy, Reason
@@ -12,7 +13,7 @@ from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.networks import CHUNK_BLOCKS
 from streamd_pipeline.units import BLOCK_S
 
-_ACCEPT_S, _REJECT_S = 1.8, 1.3
+_ACCEPT_S, _REJECT_S, _BROKEN_REJECT_S = 1.8, 1.3, 3.0
 _CAUTION_NAT_S = 4.0
 _LOOK_S = 45.0  # thresholds are calibrated for this much speech, and rise with each further stretch
 # Short replies stray more than flowing speech, so against a claim they count as looks too.
@@ -68,9 +69,7 @@ class Judge:
     @property
     def against_claim(self) -> float:
         """What the reject threshold is held against."""
-        if not self._rests_on(_REJECT_S) or (
-            self._is_faint and not self._rests_on(_FAINT_REJECT_S)
-        ):
+        if not self._rests_on(_REJECT_S) or not self._rests_on(self._to_reject_s):
             return math.inf
         reply_looks = min(_MOST_REPLY_LOOKS, (self._replies / _LOOK_REPLIES) ** 1.5)
         looks = max(1, self._all_s / _LOOK_S, reply_looks)
@@ -230,5 +229,10 @@ class Judge:
         return bool(evidence and evidence.is_scorable and evidence.seconds >= seconds)
 
     @property
-    def _is_faint(self) -> bool:
-        return bool(self._evidence and self._evidence.peak_db < _FAINT_DB)
+    def _to_reject_s(self) -> float:
+        """Speech that is faint, or pieced together from short replies, misleads more often."""
+        assert self._evidence is not None
+        if self._evidence.peak_db < _FAINT_DB:
+            return _FAINT_REJECT_S
+        is_broken = any(heard.seconds < BLOCK_S for heard in islice(self.turn.speech, 8))
+        return _BROKEN_REJECT_S if is_broken else _REJECT_S
