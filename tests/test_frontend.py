@@ -66,8 +66,8 @@ def test_kaldi_banks_agree_with_kaldi():
     np.testing.assert_allclose(ours, expected, atol=2e-3)
 
 
-def features(pcm, layout, usual=None, frame_step=1):
-    stream = FeatureStream(Layout.parse(layout), usual, frame_step)
+def features(pcm, layout, usual=None):
+    stream = FeatureStream(Layout.parse(layout), usual)
     return np.concatenate([stream.push(block.power) for block in blocks_of(pcm)])
 
 
@@ -79,11 +79,8 @@ def test_deltas_run_across_blocks():
     np.testing.assert_allclose(acceleration[1:-1], delta[2:] - delta[:-2], atol=1e-3)
 
 
-def test_frames_are_skipped_after_the_deltas_and_weak_ones_left_out():
-    pcm = voice("carlo", 0, 5)
-    every = features(pcm, "10c+10d")
-    np.testing.assert_array_equal(features(pcm, "10c+10d", frame_step=4), every[::4])
-    assert 250 < len(every) < 490
+def test_weak_frames_are_left_out():
+    assert 250 < len(features(voice("carlo", 0, 5), "10c+10d")) < 490
 
 
 def test_normalisation_is_causal_and_settles(profile):

@@ -11,7 +11,7 @@ from streamd_pipeline.decision.fusion import Fusion
 from streamd_pipeline.frontend.blocks import blocks_of
 from streamd_pipeline.frontend.lpc import lpc_cepstra
 from streamd_pipeline.scoring.backend import Backend, EmbeddingReference
-from streamd_pipeline.scoring.gmm import RELEVANCE
+from streamd_pipeline.scoring.gmm import RELEVANCE, Gmm
 from streamd_pipeline.scoring.thevenaz import Thevenaz, fit_codebooks
 from streamd_pipeline.scoring.vq import hmeans, quantise
 from streamd_pipeline.training.ubm import fit_lines, fit_ubm
@@ -120,6 +120,14 @@ def test_the_running_gmm_agrees_with_dense_algebra(profile):
 
     reference = gmm.reference(gmm.enrol(enrolment))
     assert reference.scores(sum(map(reference.fold, test)))["gmm"] == pytest.approx(expected, 0.05)
+
+
+def test_frames_are_skipped_in_a_test_but_not_in_an_enrolment(profile):
+    every, fourth = (Gmm({**profile.parts["gmm"], "frame_step": np.array(n)}) for n in (1, 4))
+    seen = [observed(gmm, voice("carlo", 0, 5)) for gmm in (every, fourth)]
+    scored = [np.concatenate([block.aligned.frames for block in blocks]) for blocks in seen]
+    np.testing.assert_array_equal(scored[1], scored[0][::4])
+    np.testing.assert_equal(fourth.enrol(seen[1]), every.enrol(seen[0]))
 
 
 def test_a_back_end_discounts_what_varies_within_a_speaker():

@@ -46,16 +46,15 @@ class Layout:
 class FeatureStream:
     """One call's features. The paper normalises per file; here only the past is known."""
 
-    def __init__(self, layout: Layout, usual: Floats | None, frame_step: int = 1) -> None:
+    def __init__(self, layout: Layout, usual: Floats | None) -> None:
         """Normalisation starts from the `usual` mean and mean square; without them it is off."""
-        self._layout, self._frame_step = layout, frame_step
+        self._layout = layout
         self._tail: Floats | None = None
         self._level = _Moments(0, np.zeros((2, 1)))
         self._moments = None if usual is None else _Moments(_USUAL_FRAMES, usual)
-        self._selected = 0
 
     def push(self, power: Floats) -> Floats:
-        """The frames to score, of shape [frames, layout.size], from one block's power spectra."""
+        """The selected frames, of shape [frames, layout.size], from one block's power spectra."""
         bands = log_energies(power, _BANK)
         static = np.column_stack([bands @ _DCT, np.log(np.exp(bands).sum(1))])
         tail = static[:1].repeat(2 * _CONTEXT, 0) if self._tail is None else self._tail
@@ -66,10 +65,7 @@ class FeatureStream:
         level = self._level.add(energy.max(keepdims=True).repeat(len(energy)))[0]
         features = features[energy >= min(level - _SELECTION_NATS, energy.max())]
         mean, deviation = self._moments.add(features) if self._moments else (0, 1)
-        # Frames are skipped last, after the deltas (section 5.3).
-        first = -self._selected % self._frame_step
-        self._selected += len(features)
-        return ((features[first :: self._frame_step] - mean) / deviation).astype(np.float32)
+        return ((features - mean) / deviation).astype(np.float32)
 
     def _with_deltas(self, static: Floats) -> Floats:
         layout = self._layout

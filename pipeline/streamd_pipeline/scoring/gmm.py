@@ -81,7 +81,9 @@ class LineSpace:
 
 @dataclass(frozen=True)
 class _Observation:
+    frames: Floats
     aligned: Aligned
+    """The frames that are scored."""
     sums: Floats
     """Each Gaussian's count, then the statistics projected on the line space."""
 
@@ -95,17 +97,21 @@ class Gmm:
         self.fingerprint = fingerprint("gmm", *(model[name].tobytes() for name in sorted(model)))
 
     def observer(self) -> Callable[[Block], _Observation]:
-        features = FeatureStream(self._layout, self._usual, self._frame_step)
+        features, step, first = FeatureStream(self._layout, self._usual), self._frame_step, 0
 
         def observe(block: Block) -> _Observation:
-            aligned = self.ubm.align(features.push(block.power))
+            nonlocal first
+            # Frames are skipped after the deltas, and only in a test (section 5.3).
+            frames = features.push(block.power)
+            aligned = self.ubm.align(np.ascontiguousarray(frames[first::step]))
+            first = (first - len(frames)) % step
             counts, sums = self.ubm.statistics([aligned])
-            return _Observation(aligned, np.concatenate([counts, self.lines.project(sums)]))
+            return _Observation(frames, aligned, np.concatenate([counts, self.lines.project(sums)]))
 
         return observe
 
     def enrol(self, observations: Sequence[_Observation]) -> Arrays:
-        counts, sums = self.ubm.statistics([seen.aligned for seen in observations])
+        counts, sums = self.ubm.statistics([self.ubm.align(seen.frames) for seen in observations])
         # The line is estimated with the speaker's offset integrated out, then MAP takes the rest.
         share = RELEVANCE / (counts + RELEVANCE)
         line = self.lines.factors(counts * share, self.lines.project(sums * share[:, None]))
