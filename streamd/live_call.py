@@ -78,8 +78,6 @@ class LiveCall:
     def claim(
         self, speakers: Speakers, speaker_id: str, false_accept: float | None
     ) -> asyncio.Future[DecisionEvent]:
-        self._queue_audio(len(self._unqueued))
-
         def work() -> list[State]:
             if speaker_id != self._reporter.speaker_id or not self._call.has_voiceprint:
                 self._call.claim(speakers.voiceprint(speaker_id))
@@ -88,30 +86,26 @@ class LiveCall:
                 self._call.demand(false_accept)
             return [self._call.state]
 
-        return self._queue(work).done
+        return self._after_audio(work).done
 
     def gap(self, samples: int) -> None:
-        self._queue_audio(len(self._unqueued))
-        self._queue(partial(self._call.skip, samples))
+        self._after_audio(partial(self._call.skip, samples))
 
     def doubt(self) -> None:
-        self._queue_audio(len(self._unqueued))
-        self._queue(lambda: [self._call.doubt()])
+        self._after_audio(lambda: [self._call.doubt()])
 
     def hold(self, held: bool, by: str) -> asyncio.Future[DecisionEvent]:
         """The switch and the control socket each end only their own hold."""
         self._holders = self._holders | {by} if held else self._holders - {by}
-        self._queue_audio(len(self._unqueued))
         is_held = self.is_held
-        return self._queue(lambda: [self._call.hold(is_held)]).done
+        return self._after_audio(lambda: [self._call.hold(is_held)]).done
 
     def end(self, ended_by: str) -> asyncio.Future[DecisionEvent]:
         before_end, self.before_end = self.before_end, None
         if before_end:
             before_end()
         if self._last is None:
-            self._queue_audio(len(self._unqueued))
-            self.ended_by, self._last = ended_by, self._queue(lambda: [self._call.finish()])
+            self.ended_by, self._last = ended_by, self._after_audio(lambda: [self._call.finish()])
         return self._last.done
 
     def keep_fresh(self) -> None:
@@ -165,6 +159,11 @@ class LiveCall:
     def _announce(self, event: DecisionEvent) -> None:
         self.latest, self._published = event, time.monotonic()
         self._publish(event)
+
+    def _after_audio(self, work: Callable[[], list[State]]) -> _Step:
+        """Queues work behind all the audio so far, a part of a tick included."""
+        self._queue_audio(len(self._unqueued))
+        return self._queue(work)
 
     def _queue_audio(self, size: int) -> None:
         pcm = np.frombuffer(self._unqueued[:size], "<i2")

@@ -81,7 +81,7 @@ class Judge:
             self._look_again()
         self._claim, self._anchor, self._present, self._previous = claim, None, None, None
         self.decision, self.llr, self.was_accepted = Decision.UNDECIDED, 0.0, False
-        self._evidence = Evidence(self._profile, claim, self.turn.speech) if claim else None
+        self._recount()
         self._judge()
 
     def demand(self, false_accept: float) -> None:
@@ -98,15 +98,15 @@ class Judge:
         self.turn.add(heard)
         if is_first_word:
             self.turn.cut(1)
-            self._evidence = Evidence(self._profile, self._claim) if self._claim else None
+            self._recount()
+        elif self._evidence:
+            self._evidence.add(heard)
         self._all_s += heard.seconds
         self._replies += heard.seconds < BLOCK_S  # only the block before a pause is short
         if self._claim and self.decision is not Decision.ACCEPT:
             self._look_s += heard.seconds
             if self._look_s > _LOOK_S:
                 self._look_again()
-        if self._evidence:
-            self._evidence.add(heard)
         self._judge()
 
     def finish(self) -> None:
@@ -145,8 +145,12 @@ class Judge:
             if len(earlier) > 3 and not (self._anchor and self._anchor.is_full):
                 self._anchor = Anchor(self._profile, earlier[:-1])
         self._present, self._previous = None, self._present or self._previous
-        if self._claim:
-            self._evidence = Evidence(self._profile, self._claim, self.turn.speech)
+        self._recount()
+
+    def _recount(self) -> None:
+        """Builds the evidence anew, after the claim or the turn has changed."""
+        claim = self._claim
+        self._evidence = Evidence(self._profile, claim, self.turn.speech) if claim else None
 
     def _look_again(self) -> None:
         self.looks, self._look_s = self.looks + 1, 0
