@@ -6,7 +6,7 @@ from scipy.special import softmax
 from scipy.stats import norm
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from streamd_pipeline.calibration.fitting import fit_backend, fit_fisher, fit_fusion
+from streamd_pipeline.calibration.fitting import fit_backend, fit_fisher, fit_fusion, fit_nuisance
 from streamd_pipeline.decision.fusion import Fusion
 from streamd_pipeline.frontend.blocks import blocks_of
 from streamd_pipeline.frontend.lpc import lpc_cepstra
@@ -96,7 +96,7 @@ def test_factor_analysis_finds_the_line_and_not_the_speaker():
 
 
 def test_the_running_gmm_agrees_with_dense_algebra(profile):
-    gmm = profile.scorers["gmm"]
+    gmm = Gmm(profile.parts["gmm"])
     ubm, basis = gmm.ubm, gmm.lines.basis.reshape(-1, gmm.lines.rank).astype(float)
 
     def statistics(observations):
@@ -128,6 +128,27 @@ def test_frames_are_skipped_in_a_test_but_not_in_an_enrolment(profile):
     scored = [np.concatenate([block.aligned.frames for block in blocks]) for blocks in seen]
     np.testing.assert_array_equal(scored[1], scored[0][::4])
     np.testing.assert_equal(fourth.enrol(seen[1]), every.enrol(seen[0]))
+
+
+def test_the_gmm_ignores_how_one_speakers_sittings_differ(profile):
+    plain, rng = Gmm(profile.parts["gmm"]), np.random.default_rng(0)
+    heard = observed(plain, voice("carlo", 0, 6))
+    enrolled = plain.enrol(heard)["offsets"]
+    sitting = rng.normal(size=enrolled.shape) * enrolled.std()
+    groups = [
+        np.array([plain.supervector({"offsets": voice + rng.normal() * sitting}) for _ in range(4)])
+        for voice in rng.normal(size=(30, *enrolled.shape)) * enrolled.std()
+    ]
+
+    def kept_share(gmm):
+        references = (
+            gmm.reference({"offsets": (enrolled + k * sitting).astype("f")}) for k in (0, 2)
+        )
+        same, other = (r.scores(sum(map(r.fold, heard)))["gmm"] for r in references)
+        return other / same
+
+    assert kept_share(plain) < 0.6
+    assert kept_share(Gmm(profile.parts["gmm"], fit_nuisance(groups))) > 0.9
 
 
 def test_a_back_end_discounts_what_varies_within_a_speaker():

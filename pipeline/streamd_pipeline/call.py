@@ -1,17 +1,19 @@
 """One call: audio in, states out. Files, benchmarks and live calls all come through here."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from streamd_pipeline.decision.evidence import Claim
 from streamd_pipeline.decision.judge import Judge
 from streamd_pipeline.decision.state import Alarms, Decision, Policy, Reason, State
+from streamd_pipeline.decision.thresholds import Thresholds
+from streamd_pipeline.decision.watch import Watch
 from streamd_pipeline.enrolment import Voiceprint, voiceprint_of
-from streamd_pipeline.frontend.gate import TICK_SAMPLES
-from streamd_pipeline.listener import Tick
+from streamd_pipeline.gallery import Watchlist
+from streamd_pipeline.listener import Heard, Tick
 from streamd_pipeline.profile import Profile
-from streamd_pipeline.units import SAMPLE_RATE, Pcm, seconds
-
-_SHORT_GAP_SAMPLES = SAMPLE_RATE
+from streamd_pipeline.units import SAMPLE_RATE, TICK_SAMPLES, Pcm, seconds
 
 
 class Call:
@@ -20,6 +22,7 @@ class Call:
     def __init__(self, profile: Profile, policy: Policy) -> None:
         self._profile = profile
         self._listener, self._judge = profile.listener(policy.speech_gate), Judge(profile, policy)
+        self._watch = Watch()
         self._without_voiceprint: Reason | None = Reason.NO_CLAIM
         self._held = self._ever_rejected = False
         self._samples = self._speech_samples = self._quiet_samples = self._reported_at = 0
@@ -27,10 +30,16 @@ class Call:
         self._spent = dict.fromkeys(Decision, 0)
         self._first_accept_s: float | None = None
         self._verdict = self._present_verdict()
+        self.on_speech: Callable[[Heard], None] | None = None
 
     @property
-    def has_voiceprint(self) -> bool:
-        return self._without_voiceprint is None
+    def speech(self) -> list[Heard]:
+        """The latest of the present speaker's."""
+        return list(self._judge.turn.speech)
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return self._judge.thresholds
 
     @property
     def state(self) -> State:
@@ -41,37 +50,40 @@ class Call:
             reason=self._verdict[1],
             llr=self._judge.llr,
             false_accept=self._judge.policy.false_accept,
-            ever_rejected=self._ever_rejected,
-            speaker_changes=self._judge.speaker_changes,
+            alarms=self._alarms,
             first_accept_s=self._first_accept_s,
             accepted_s=seconds(self._spent[Decision.ACCEPT]),
             rejected_s=seconds(self._spent[Decision.REJECT]),
         )
 
     @property
-    def alarms(self) -> Alarms:
+    def _alarms(self) -> Alarms:
         has_looked = self._judge.reason in (
             Reason.INCONCLUSIVE,
             Reason.MISMATCH,
             Reason.SPEAKER_CHANGED,
         )
-        return Alarms(
-            self._ever_rejected, self._judge.speaker_changes, self._judge.looks + has_looked
-        )
+        looks = self._judge.looks + has_looked
+        return Alarms(self._ever_rejected, self._judge.speaker_changes, looks, self._watch.hit)
 
     def inherit(self, alarms: Alarms) -> None:
         """Goes on from an earlier stream of the same call."""
-        self._ever_rejected, self._judge.speaker_changes = (
-            alarms.ever_rejected,
-            alarms.speaker_changes,
-        )
-        self._judge.looks = alarms.looks
+        self._ever_rejected, self._watch.hit = alarms.ever_rejected, alarms.watchlist_hit
+        self._judge.speaker_changes, self._judge.looks = alarms.speaker_changes, alarms.looks
 
-    def claim(self, voiceprint: Voiceprint | None) -> State:
-        """None is a claim to be someone who is not enrolled."""
-        self._without_voiceprint = Reason.NOT_ENROLLED if voiceprint is None else None
-        self._judge.claim(None if voiceprint is None else Claim(self._profile, voiceprint))
+    def claim(self, voiceprint: Voiceprint | Reason) -> State:
+        """A reason says why there is no voiceprint of the speaker who is claimed."""
+        if isinstance(voiceprint, Reason):
+            self._without_voiceprint = voiceprint
+            self._judge.claim(None)
+        else:
+            self._without_voiceprint = None
+            self._judge.claim(Claim(self._profile, voiceprint))
         return self._report()
+
+    def watch(self, watchlist: Watchlist) -> State | None:
+        self._watch.follow(watchlist, self._judge.turn)
+        return self._report() if self._present_verdict() != self._verdict else None
 
     def demand(self, false_accept: float) -> State:
         self._judge.demand(false_accept)
@@ -89,6 +101,9 @@ class Call:
             self._speech_samples += len(heard.audio)
             self._quiet_samples = 0
             self._judge.hear(heard)
+            self._watch.check(self._judge.turn)
+            if self.on_speech:
+                self.on_speech(heard)
         is_due = self._samples - self._reported_at > SAMPLE_RATE - TICK_SAMPLES
         return self._report() if is_due or self._present_verdict() != self._verdict else None
 
@@ -100,8 +115,6 @@ class Call:
 
     def skip(self, samples: int) -> list[State]:
         """The sender's clock says that this much audio is missing. None of it is made up."""
-        if samples <= _SHORT_GAP_SAMPLES:
-            return self.push(np.zeros(samples, np.int16))
         unseen = max(0, samples - self._waited_samples)
         before = self.hear(self._listener.flush())
         self._advance(samples)
@@ -117,12 +130,15 @@ class Call:
     def hold(self, held: bool) -> State:
         if held:
             self.doubt()
+        else:
+            self.hear(self._listener.flush())
         self._held = held
         return self._report()
 
     def finish(self) -> State:
         self.hear(self._listener.flush())
         self._judge.finish()
+        self._watch.check(self._judge.turn, now=True)
         return self._report()
 
     def _advance(self, samples: int) -> None:
@@ -137,15 +153,21 @@ class Call:
 
     def _present_verdict(self) -> tuple[Decision, Reason]:
         judge = self._judge
+        if self._watch.hit:
+            return Decision.REJECT, Reason.WATCHLIST
         if self._without_voiceprint:
             return Decision.UNDECIDED, self._without_voiceprint
         if judge.decision is not Decision.REJECT and self._held:
             return Decision.UNDECIDED, Reason.ON_HOLD
+        if judge.decision is Decision.ACCEPT and self._watch.suspects:
+            return Decision.UNDECIDED, Reason.INCONCLUSIVE
         if judge.decision is Decision.ACCEPT and judge.turn.in_doubt:
             return Decision.UNDECIDED, Reason.STALE
         return judge.decision, judge.reason
 
     def _report(self) -> State:
+        if self._judge.decision is Decision.ACCEPT and self._verdict[0] is not Decision.ACCEPT:
+            self._watch.check(self._judge.turn, now=True)
         self._verdict, self._reported_at = self._present_verdict(), self._samples
         self._ever_rejected |= self._verdict[0] is Decision.REJECT
         if self._verdict[0] is Decision.ACCEPT and self._first_accept_s is None:

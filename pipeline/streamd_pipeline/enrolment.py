@@ -24,13 +24,25 @@ class TooLittleSpeech(ValueError):
         )
 
 
+def models_of(profile: Profile) -> list[str]:
+    """The parts that its voiceprints have."""
+    return [CONDITIONS, *(scorer.fingerprint for scorer in profile.scorers.values())]
+
+
 def enrolment_speech(profile: Profile, recordings: Iterable[Pcm], speech_gate: bool = True) -> Pcm:
+    return np.concatenate(speech_by_recording(profile, recordings, speech_gate))
+
+
+def speech_by_recording(
+    profile: Profile, recordings: Iterable[Pcm], speech_gate: bool
+) -> list[Pcm]:
     """The first `LONGEST_S` of speech, which is what has to be kept. A loop counts once."""
-    kept: list[Pcm] = []
+    kept: list[list[Pcm]] = []
     speech_s = new_s = 0.0
     for recording in recordings:
+        kept.append([])
         for heard in Listener({}, profile.detector if speech_gate else None).whole(recording):
-            kept.append(heard.audio)
+            kept[-1].append(heard.audio)
             speech_s += seconds(len(heard.audio))
             new_s += 0 if heard.repeats_s else seconds(len(heard.audio))
             if speech_s >= LONGEST_S:
@@ -39,7 +51,7 @@ def enrolment_speech(profile: Profile, recordings: Iterable[Pcm], speech_gate: b
             break
     if new_s < SHORTEST_S:
         raise TooLittleSpeech(new_s)
-    return np.concatenate(kept)
+    return [np.concatenate(blocks) for blocks in kept if blocks]
 
 
 def enrol(profile: Profile, speech: Pcm, speech_gate: bool = True) -> Voiceprint:

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from streamd_pipeline.frontend.blocks import Block, Chunker
-from streamd_pipeline.frontend.gate import TICK_SAMPLES
 from streamd_pipeline.frontend.onnx import Network
 from streamd_pipeline.frontend.repeats import Repeats
 from streamd_pipeline.frontend.speech import SpeechFinder
 from streamd_pipeline.scoring.scorer import Scorer
-from streamd_pipeline.units import HOP_SAMPLES, Floats, Pcm, seconds
+from streamd_pipeline.units import HOP_SAMPLES, TICK_SAMPLES, Floats, Pcm, seconds
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from streamd_pipeline.listener import Listener
 from streamd_pipeline.scoring.backend import Backend
 from streamd_pipeline.scoring.gmm import Gmm
 from streamd_pipeline.scoring.networks import GuestNetwork, OwnNetwork
-from streamd_pipeline.scoring.scorer import Scorer
+from streamd_pipeline.scoring.scorer import Scorer, fingerprint
 from streamd_pipeline.scoring.thevenaz import Thevenaz
 from streamd_pipeline.units import Arrays
 
@@ -33,11 +33,22 @@ class Profile:
     def scorers(self) -> Mapping[str, Scorer]:
         scorers: dict[str, Scorer] = {"lpc": Thevenaz(self.parts["lpc"])}
         if "gmm" in self.parts:
-            scorers["gmm"] = Gmm(self.parts["gmm"])
+            scorers["gmm"] = Gmm(self.parts["gmm"], self.parts.get("gmm_backend"))
         for name, network in self.networks.items():
             fitted = self.parts.get(f"{name}_backend")
             scorers[name] = network.using(Backend(name, fitted)) if fitted else network
         return scorers
+
+    @cached_property
+    def version(self) -> str:
+        """Names the models and their calibration."""
+        arrays = (array for part in self.parts.values() for array in part.values())
+        return fingerprint(self.name, *(array.tobytes() for array in arrays))
+
+    @property
+    def best(self) -> tuple[str, Scorer]:
+        """The scorer that tells voices apart best, with its name."""
+        return list(self.scorers.items())[-1]
 
     @cached_property
     def identity(self) -> Fusion:

@@ -9,9 +9,14 @@ from numpy.typing import NDArray
 SAMPLE_RATE = 8000
 FRAME_SAMPLES = 240
 HOP_SAMPLES = 80
+TICK_FRAMES = 8
+TICK_SAMPLES = TICK_FRAMES * FRAME_SAMPLES
+"""A call's audio is taken in pieces of this size."""
 BLOCK_FRAMES = 48
 BLOCK_SAMPLES = BLOCK_FRAMES * HOP_SAMPLES
 BLOCK_S = BLOCK_SAMPLES / SAMPLE_RATE
+MEMORY_BLOCKS = 54
+"""Older speech is forgotten: a look-alike stays alike, so evidence must not pile up."""
 
 Pcm = NDArray[np.int16]
 """Mono audio at `SAMPLE_RATE`, as it arrives."""
@@ -29,6 +34,14 @@ def to_float(pcm: Pcm) -> Floats:
 
 def to_pcm(samples: Floats) -> Pcm:
     return np.clip(np.rint(samples * 32768), -32768, 32767).astype(np.int16)
+
+
+def to_bytes(pcm: Pcm) -> bytes:
+    return pcm.astype("<i2", copy=False).tobytes()
+
+
+def from_bytes(data: bytes) -> Pcm:
+    return np.frombuffer(data, "<i2")
 
 
 def seconds(samples: int) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from streamd.errors import StreamdError
-from streamd.models import load_profile, policy_of, save_profile
+from streamd.models import load_profile, save_profile
 from streamd.offline.lists import Entry, read_clip, read_recordings
 from streamd.offline.progress import track
 from streamd.settings import Settings
@@ -50,7 +50,7 @@ def calibrate_on(
 ) -> Calibrated:
     heard = (_samples(profile, group, settings.speech_gate) for group in (calls, strangers))
     try:
-        return calibrate(profile, next(heard), next(heard), policy_of(settings), seed, track)
+        return calibrate(profile, next(heard), next(heard), settings.policy, seed, track)
     except TooFewCalls as error:
         raise StreamdError(str(error)) from None
 

@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -40,6 +40,9 @@ class Entry:
     session: str = ""
     sex: str = ""
     line: str = ""
+    consent: str = ""
+    problem: str = ""
+    """Why a list that is to be enrolled has no clip here."""
 
 
 @dataclass(frozen=True)
@@ -63,16 +66,24 @@ def read_clip(clip: Clip, channel: int | None = None) -> Pcm:
     return np.concatenate(pieces)
 
 
-def read_recordings(source: Path) -> list[Entry]:
-    """A table with a `file` column, or a folder with one sub-folder for each speaker."""
+def read_recordings(source: Path, to_enrol: bool = False) -> list[Entry]:
+    """A table with a `file` column, or a folder with one sub-folder for each speaker.
+
+    When they are to be enrolled, bad audio is its own row's matter, and a loose file is a speaker.
+    """
     if (source / "recordings.tsv").is_file():
         source /= "recordings.tsv"
     if source.is_dir():
-        return _recordings_in(source)
-    table, entries = _Table(source, ["file"]), []
+        return _recordings_in(source, to_enrol)
+    table, entries = _Table(source, ["file", "speaker"] if to_enrol else ["file"]), []
     for row in table.rows():
-        labels = (row.get(column, "") for column in ("speaker", "session", "sex", "line"))
-        entries.append(Entry(table.clip(row, "file"), *labels))
+        labels = [row.get(name, "") for name in ("speaker", "session", "sex", "line", "consent")]
+        try:
+            entries.append(Entry(table.parts(row, "file"), *labels))
+        except StreamdError as error:
+            if not to_enrol:
+                table.complain(str(error))
+            entries.append(replace(Entry((), *labels), problem=str(error)))
         if "speaker" in row and not row["speaker"]:
             table.complain("speaker is empty")
     table.finish()
@@ -108,12 +119,13 @@ def audio_files(folder: Path) -> list[Path]:
     )
 
 
-def _recordings_in(folder: Path) -> list[Entry]:
+def _recordings_in(folder: Path, to_enrol: bool) -> list[Entry]:
     entries = []
     for path in audio_files(folder):
-        open_audio(path).close()
+        if not to_enrol:
+            open_audio(path).close()
         top, *below = path.relative_to(folder).parts
-        entries.append(Entry((Part(path),), top if below else ""))
+        entries.append(Entry((Part(path),), top if below else path.stem if to_enrol else ""))
     if not entries:
         raise StreamdError(f"{folder}: no audio files")
     return entries
@@ -147,14 +159,16 @@ class _Table:
             raise StreamdError(f"{self._path}, line {start + reader.line_num}: {error}") from None
 
     def clip(self, row: dict[str, str], column: str) -> Clip:
-        text = row[column].replace("\\", "/")
         try:
-            if not text:
-                raise StreamdError(f"{column} is empty")
-            return tuple(self._part(piece) for piece in self._pieces(text))
+            return self.parts(row, column)
         except StreamdError as error:
             self.complain(str(error))
             return ()
+
+    def parts(self, row: dict[str, str], column: str) -> Clip:
+        if not (text := row[column].replace("\\", "/")):
+            raise StreamdError(f"{column} is empty")
+        return tuple(self._part(piece) for piece in self._pieces(text))
 
     def complain(self, problem: str) -> None:
         self._problems.append(f"{self._path}, line {self._line}: {problem}")

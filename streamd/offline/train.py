@@ -11,7 +11,8 @@ import numpy as np
 
 from streamd.audio import read_audio
 from streamd.errors import StreamdError
-from streamd.models import assemble, save_profile, write_whole
+from streamd.files import write_whole
+from streamd.models import assemble, save_profile
 from streamd.offline.calibrate import calibrate_on, read_calls
 from streamd.offline.codecs import telephone_codecs
 from streamd.offline.lists import Entry, audio_files, read_clip, read_recordings
@@ -19,6 +20,7 @@ from streamd.offline.progress import track
 from streamd.settings import Settings
 from streamd_pipeline.calibration.calibrate import Calibrated
 from streamd_pipeline.calibration.fitting import fit_backend
+from streamd_pipeline.frontend.blocks import blocks_of
 from streamd_pipeline.frontend.gate import gated
 from streamd_pipeline.frontend.lpc import lpc_cepstra
 from streamd_pipeline.frontend.mfcc import Layout
@@ -60,7 +62,7 @@ class Trainer:
 
     def check(self, profiles: Sequence[str], networks: bool) -> None:
         """All that can be refused before the long work starts."""
-        if networks and not (find_spec("torch") and find_spec("onnx")):
+        if networks and not find_spec("torch"):
             raise StreamdError("training the networks needs PyTorch: install the `train` extra")
         if self.settings.gmm_features:
             try:
@@ -93,9 +95,15 @@ class Trainer:
         speech = train_speech_detector(
             voices, music, self._simulator, steps=steps, seed=self.seed, track=track
         )
-        write_whole(self.out / "speaker.onnx", speaker)
+        write_whole(self.out / "speaker.onnx", self.quantised(speaker))
         write_whole(self.out / "speech.onnx", speech)
         checkpoint.unlink(missing_ok=True)
+
+    def quantised(self, speaker: bytes) -> bytes:
+        from streamd.int8 import quantised
+
+        heard = (blocks_of(gated(session.pcm)) for session in self._sessions[:1000])
+        return quantised(speaker, [blocks[1].bands for blocks in heard])
 
     def train(self, name: str) -> tuple[Calibrated, Path]:
         parts = {"lpc": self._codebooks}

@@ -14,12 +14,12 @@ from typing import TypeVar
 from threadpoolctl import threadpool_limits
 
 from streamd.errors import StreamdError
-from streamd.models import load_profile, policy_of
+from streamd.models import load_profile
 from streamd.offline.lists import Clip, Entry, Trial, read_clip
 from streamd.offline.progress import track
 from streamd.settings import Settings
 from streamd_pipeline.call import Call
-from streamd_pipeline.decision.state import Decision, Policy
+from streamd_pipeline.decision.state import Decision, Policy, Reason
 from streamd_pipeline.enrolment import TooLittleSpeech, Voiceprint, enrol, enrolment_speech
 from streamd_pipeline.listener import Tick
 from streamd_pipeline.profile import Profile
@@ -101,7 +101,7 @@ def judge(
     ticks: Sequence[Tick],
 ) -> Result:
     call = Call(profile, policy)
-    call.claim(voiceprint)
+    call.claim(voiceprint or Reason.NOT_ENROLLED)
     states = [*filter(None, map(call.hear, ticks)), call.finish()]
     changes, decision = [], Decision.UNDECIDED
     for state in states:
@@ -145,6 +145,6 @@ def _hear(
     claims: Sequence[tuple[str, Voiceprint | None]],
 ) -> list[Result]:
     """The audio is listened to once, whatever it claims."""
-    profile, policy = _profile(settings), policy_of(settings)
+    profile, policy = _profile(settings), settings.policy
     ticks = profile.listener(policy.speech_gate).ticks(read_clip(clip, channel))
     return [judge(profile, policy, name, voiceprint, ticks) for name, voiceprint in claims]

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamd_pipeline.calibration import fusions, levels
-from streamd_pipeline.calibration.fitting import fit_backend
+from streamd_pipeline.calibration.fitting import fit_backend, fit_nuisance
 from streamd_pipeline.calibration.fold import ENROLMENT_BLOCKS, Fold, Sample
 from streamd_pipeline.decision.state import Policy
 from streamd_pipeline.decision.thresholds import Thresholds, level
 from streamd_pipeline.profile import Parts, Profile
+from streamd_pipeline.scoring.gmm import Gmm
 from streamd_pipeline.training.corpus import Track
 from streamd_pipeline.units import Arrays, Floats
 
@@ -18,7 +19,7 @@ _FOLDS, _FOLD_SPEAKERS = 3, 8
 _FEWEST_LABELLED, _FEWEST_UNLABELLED = 4, 20
 _ENOUGH_SPEAKERS = 40
 """With fewer, the fusions stay as they are, and no threshold is eased."""
-_EMBEDDED_BLOCKS = 24
+_EMBEDDED_BLOCKS, _NUISANCE_SPEAKERS = 24, 24
 
 
 class TooFewCalls(ValueError):
@@ -59,7 +60,7 @@ def calibrate(
     samples = [sample for sample in samples if len(sample.speech) >= 4]
     repeated = _check(profile, samples)
     labelled = repeated >= _FEWEST_LABELLED
-    groups = _split(samples, rng) if profile.networks else [samples]
+    groups = _split(samples, rng) if "gmm" in profile.parts else [samples]
     backends = [_backends(profile, [s for s in samples if s not in group]) for group in groups]
     parts = {**profile.parts, **_backends(profile, samples)}
 
@@ -137,7 +138,7 @@ class _Stage:
 
     def accept_tables(self, impostors: levels.Strays, with_takeovers: bool) -> dict[str, Floats]:
         alike = levels.impostor_strays(self.unheard(), self.track) if self.strangers else None
-        accept = again = levels.accept_table(impostors, alike)
+        accept = again = levels.accept_table(impostors, alike, "guest" in self.profile.networks)
         if with_takeovers:
             usual = level(accept, Policy().false_accept)
             takeovers = levels.takeover_strays(self.folds() + self.unheard(), usual, self.track)
@@ -175,7 +176,7 @@ def _split(samples: Sequence[Sample], rng: np.random.Generator) -> list[Sequence
 
 
 def _backends(profile: Profile, samples: Sequence[Sample]) -> Parts:
-    fitted = {}
+    fitted = dict(_gmm_backend(profile, samples))
     for name, network in profile.networks.items():
         prior = profile.parts.get(f"{name}_prior")
         pieces = [
@@ -195,6 +196,23 @@ def _backends(profile: Profile, samples: Sequence[Sample]) -> Parts:
         speakers = [speaker for speaker, _ in pieces]
         fitted[f"{name}_backend"] = fit_backend(np.array(embeddings), speakers, prior)
     return fitted
+
+
+def _gmm_backend(profile: Profile, samples: Sequence[Sample]) -> Parts:
+    """It needs many speakers with several calls. Without them, what the profile has stays."""
+    calls: dict[str, list[Sample]] = {}
+    for sample in samples:
+        if len(sample.speech) >= ENROLMENT_BLOCKS[1]:
+            calls.setdefault(sample.speaker, []).append(sample)
+    repeated = [own[:8] for own in calls.values() if len(own) > 1]
+    if not isinstance(gmm := profile.scorers.get("gmm"), Gmm) or len(repeated) < _NUISANCE_SPEAKERS:
+        return {}
+
+    def supervector(sample: Sample) -> Floats:
+        speech = sample.speech[: ENROLMENT_BLOCKS[-2]]
+        return gmm.supervector(gmm.enrol([heard.observations["gmm"] for heard in speech]))
+
+    return {"gmm_backend": fit_nuisance([np.array([*map(supervector, own)]) for own in repeated])}
 
 
 def _stricter(tables: Arrays, old: Arrays) -> dict[str, Floats]:

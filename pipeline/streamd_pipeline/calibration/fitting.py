@@ -12,7 +12,7 @@ from streamd_pipeline.scoring.backend import unit
 from streamd_pipeline.units import Arrays, Floats
 
 _UNITS, _SUM_RIDGE, _UNIT_RIDGE = 12, 3e-4, 1.7e-3
-_COHORT = 1200
+_COHORT, _NUISANCE_AXES = 1200, 20
 _PRIOR_SPEAKERS = 30
 """A back end that is adapted counts for this many of the new speakers."""
 
@@ -83,6 +83,16 @@ def fit_backend(embeddings: Floats, speakers: Sequence[str], prior: Arrays | Non
         "within": within.astype(np.float32),
         "whiten": whitener(within, 0.25 if prior or len(repeated) > 300 else 2.0),
         "cohort": cohort.astype(np.float16),
+    }
+
+
+def fit_nuisance(groups: Sequence[Floats]) -> Arrays:
+    """The centre of several speakers' supervectors, and the axes along which each one's differ."""
+    deviations = np.concatenate([group - group.mean(0) for group in groups])
+    strongest = np.linalg.eigh(deviations @ deviations.T)[1][:, -_NUISANCE_AXES:]
+    return {
+        "centre": np.mean([group.mean(0) for group in groups], axis=0).astype(np.float16),
+        "nuisance": unit(strongest.T @ deviations).astype(np.float16),
     }
 
 

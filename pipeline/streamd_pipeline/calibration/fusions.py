@@ -13,14 +13,15 @@ from streamd_pipeline.calibration.fitting import (
 )
 from streamd_pipeline.calibration.fold import Fold, Sample
 from streamd_pipeline.decision import continuity
-from streamd_pipeline.decision.evidence import MEMORY_BLOCKS, Anchor, Claim, Evidence
+from streamd_pipeline.decision.evidence import Anchor, Claim, Evidence
+from streamd_pipeline.decision.guest import Guest
 from streamd_pipeline.enrolment import voiceprint_of
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.networks import CHUNK_BLOCKS
 from streamd_pipeline.scoring.scorer import Scores
 from streamd_pipeline.scoring.thevenaz import FUSED
 from streamd_pipeline.training.corpus import Track
-from streamd_pipeline.units import Arrays, Floats
+from streamd_pipeline.units import MEMORY_BLOCKS, Arrays, Floats
 
 Examples = list[tuple[Scores, bool]]
 
@@ -91,14 +92,15 @@ def _looks(
         return
     start, first_look = rng.choice(starts), rng.integers(3, CHUNK_BLOCKS)
     last_asked = rng.choice([6, 12, 18, *[MEMORY_BLOCKS] * 4])
-    evidence = Evidence(profile, claim)
+    evidence, guest = Evidence(profile, claim), Guest(profile)
     for heard in caller.speech[start : start + (18 if anchor else MEMORY_BLOCKS)]:
         evidence.add(heard)
+        guest.add(heard)
         is_due = evidence.blocks == first_look or evidence.blocks % CHUNK_BLOCKS == 0
-        if "guest" in profile.scorers and is_due and evidence.blocks <= last_asked:
-            evidence.ask_guest()
+        if is_due and evidence.blocks <= last_asked:
+            guest.ask()
         if evidence.blocks in (first_look, *_LENGTHS):
-            yield evidence.inputs(anchor)
+            yield evidence.inputs(guest, anchor)
 
 
 def fit_identity(profile: Profile, examples: Examples) -> dict[str, Arrays]:
@@ -149,7 +151,7 @@ def change_examples(folds: Sequence[Fold], rng: np.random.Generator, track: Trac
         for later in filter(None, (sample, fold.impostor(sample, 0.85))):
             start = split if later is sample else int(rng.integers(len(later.speech)))
             recent = [detector.row(heard) for heard in later.speech[start : start + count]]
-            inputs = detector.inputs(earlier_rows + recent)[len(recent) - 1]
+            inputs = detector.inputs(earlier_rows + recent, len(recent))[-1]
             examples.append((dict(zip(detector.names, inputs, strict=True)), later is not sample))
     return examples
 

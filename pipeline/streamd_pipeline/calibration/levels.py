@@ -21,7 +21,8 @@ _USUAL_REJECT = -4.0
 
 # Error rates move by half or more from one draw of speakers to the next, so a threshold is set
 # for this part of the share that is allowed.
-_IMPOSTOR_AIM, _LINE_CHANGE_AIM = 0.5, 1.0
+_IMPOSTOR_AIM, _LINE_CHANGE_AIM = 0.45, 1.0
+_SMALL_MODEL_AIM = 0.3  # without a large network, lines that calibration has not heard mislead more
 _BEFORE_ACCEPT_AIM, _AFTER_ACCEPT_AIM = 0.35, 0.45  # genuine calls can be rejected in either
 _STRANGER_AIM = 1.0  # their limit is twice the share
 
@@ -82,8 +83,8 @@ def takeover_strays(folds: Sequence[Fold], accept: float, track: Track) -> Stray
     return strays
 
 
-def accept_table(impostors: Strays, strangers: Strays | None) -> Floats:
-    table = impostors.table(_IMPOSTOR_AIM)
+def accept_table(impostors: Strays, strangers: Strays | None, has_guest: bool) -> Floats:
+    table = impostors.table(_IMPOSTOR_AIM if has_guest else _SMALL_MODEL_AIM)
     return np.maximum(table, strangers.table(_STRANGER_AIM)) if strangers else table
 
 

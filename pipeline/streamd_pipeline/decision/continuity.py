@@ -45,24 +45,24 @@ class ChangeDetector:
         parts = [(found[kind] - mean) @ whiten for kind, (mean, whiten) in self._spaces.items()]
         return np.concatenate([[1, heard.contrast], *parts], dtype=np.float32) * heard.seconds
 
-    def inputs(self, rows: Sequence[Floats]) -> Floats:
+    def inputs(self, rows: Sequence[Floats], most_splits: int) -> Floats:
         """A row of `names` for each split. The first has one block in its recent part."""
-        return _compare(np.array(rows), self._edges)
+        return _compare(np.array(rows), self._edges, min(most_splits, len(rows) - 1))
 
-    def llrs(self, rows: Sequence[Floats]) -> Floats:
+    def llrs(self, rows: Sequence[Floats], most_splits: int) -> Floats:
         """For each split, the evidence that the two parts are different people."""
         assert self._fusion is not None
-        return self._fusion.llrs(self.inputs(rows))
+        return self._fusion.llrs(self.inputs(rows, most_splits))
 
 
 @njit(cache=True, fastmath=True, nogil=True)
-def _compare(rows: Floats, edges: NDArray[np.int64]) -> Floats:
+def _compare(rows: Floats, edges: NDArray[np.int64], splits: int) -> Floats:
     kinds = len(edges) - 1
-    inputs = np.empty((len(rows) - 1, 2 * kinds + 3))
+    inputs = np.empty((splits, 2 * kinds + 3))
     earlier, recent = np.zeros_like(rows[0]), np.zeros_like(rows[0])
     for row in rows:
         earlier += row
-    for split in range(len(rows) - 1):
+    for split in range(splits):
         recent += rows[-1 - split]
         earlier -= rows[-1 - split]
         recent_s, earlier_s = recent[0], earlier[0]

@@ -6,18 +6,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from streamd_pipeline.decision.guest import Guest
 from streamd_pipeline.enrolment import CONDITIONS, Voiceprint
 from streamd_pipeline.listener import Heard
 from streamd_pipeline.profile import Profile
-from streamd_pipeline.scoring.networks import CHUNK_BLOCKS, GuestNetwork
+from streamd_pipeline.scoring.networks import CHUNK_BLOCKS
 from streamd_pipeline.scoring.scorer import Reference, Scores
 from streamd_pipeline.scoring.thevenaz import FUSED, distances
-from streamd_pipeline.units import Floats
+from streamd_pipeline.units import MEMORY_BLOCKS, Floats
 
-MEMORY_BLOCKS = 54
-"""Older speech is forgotten: a look-alike stays alike, so evidence must not pile up."""
-
-_CATCH_UP_BLOCKS = 3 * CHUNK_BLOCKS
 _ANCHOR_BLOCKS = 4 * CHUNK_BLOCKS
 
 
@@ -53,10 +50,8 @@ class Evidence:
 
     def __init__(self, profile: Profile, claim: Claim, speech: Sequence[Heard] = ()) -> None:
         self._profile, self._claim = profile, claim
-        self._speech: deque[Heard] = deque(maxlen=MEMORY_BLOCKS)
         self._sums = {name: _Window() for name in claim.references if name != "guest"}
         self._totals = _Window()
-        self._chunks: deque[tuple[int, float, Floats]] = deque()  # last block, seconds, embedding
         self._all_s = self._new_s = 0.0
         self.blocks = 0
         for heard in speech:
@@ -71,17 +66,7 @@ class Evidence:
     def peak_db(self) -> float:
         return float(self._totals.total[2] / self._totals.total[0])
 
-    @property
-    def unasked_blocks(self) -> int:
-        """How many blocks have come since the guest network was last asked."""
-        return self.blocks - (self._chunks[-1][0] if self._chunks else 0)
-
-    @property
-    def is_scorable(self) -> bool:
-        return bool(self._chunks if "guest" in self._profile.scorers else self.blocks)
-
     def add(self, heard: Heard) -> None:
-        self._speech.append(heard)
         self.blocks += 1
         if not 0 < heard.repeats_s <= self._all_s + heard.seconds:
             self._new_s += heard.seconds
@@ -89,24 +74,11 @@ class Evidence:
         self._totals.add(heard.seconds * np.array([1, heard.contrast, heard.peak_db]))
         for name, window in self._sums.items():
             window.add(self._claim.references[name].fold(heard.observations[name]))
-        while len(self._chunks) > 1 and self._chunks[0][0] <= self.blocks - MEMORY_BLOCKS:
-            self._chunks.popleft()
 
-    def ask_guest(self) -> None:
-        """Runs the costly network on the latest chunk, or on more if it has heard none yet."""
-        guest, speech = self._profile.scorers["guest"], list(self._speech)
-        assert isinstance(guest, GuestNetwork)
-        if self.blocks <= CHUNK_BLOCKS:
-            self._chunks.clear()  # until a chunk is full, it is heard again from its start
-        wanted = min(self.unasked_blocks, CHUNK_BLOCKS if self._chunks else _CATCH_UP_BLOCKS)
-        for back in reversed(range(0, wanted, CHUNK_BLOCKS)):
-            chunk = speech[: len(speech) - back][-CHUNK_BLOCKS:]
-            share = min(1, (wanted - back) / len(chunk))
-            embedding = guest.embed([heard.observations["guest"] for heard in chunk])
-            chunk_s = sum(heard.seconds for heard in chunk)
-            self._chunks.append((self.blocks - back, share * chunk_s, share * embedding))
+    def llr(self, guest: Guest) -> float:
+        return self._profile.identity.llr(self.inputs(guest))
 
-    def inputs(self, anchor: Anchor | None = None) -> Scores:
+    def inputs(self, guest: Guest, anchor: Anchor | None = None) -> Scores:
         """Every score and condition that a fusion may weigh."""
         sums = {name: window.total for name, window in self._sums.items()}
         totals, seconds = self._totals.total, self.seconds
@@ -117,10 +89,9 @@ class Evidence:
             "least_contrast": min(contrasts),
             "unequal_contrast": max(contrasts) - min(contrasts),
         }
-        if self._chunks:
-            sums["guest"] = np.sum([embedding for _, _, embedding in self._chunks], axis=0)
-            asked_s = sum(chunk_s for _, chunk_s, _ in self._chunks)
-            inputs["guest_shortness"] = _shortness(min(seconds, asked_s))
+        if "guest" in self._claim.references:
+            sums["guest"] = guest.embedding
+            inputs["guest_shortness"] = _shortness(min(seconds, guest.seconds))
         inputs |= _scores(self._claim.references, sums)
         if fisher := self._profile.parts.get("fisher"):
             inputs["fisher"] = float(fisher["weights"] @ [inputs[name] for name in FUSED])

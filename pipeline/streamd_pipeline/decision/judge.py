@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from streamd_pipeline.decision.evidence import Anchor, Claim, Evidence
+from streamd_pipeline.decision.guest import Guest
 from streamd_pipeline.decision.state import Decision, Policy, Reason
 from streamd_pipeline.decision.thresholds import Thresholds
 from streamd_pipeline.decision.turn import Turn
@@ -13,7 +14,7 @@ from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.networks import CHUNK_BLOCKS
 from streamd_pipeline.units import BLOCK_S
 
-_ACCEPT_S, _REJECT_S, _BROKEN_REJECT_S = 1.8, 1.3, 3.0
+ACCEPT_S, _REJECT_S, _BROKEN_REJECT_S = 1.8, 1.3, 3.0
 _CAUTION_NAT_S = 4.0
 _LOOK_S = 45.0  # thresholds are calibrated for this much speech, and rise with each further stretch
 # Short replies stray more than flowing speech, so against a claim they count as looks too.
@@ -24,6 +25,12 @@ _MOST_ANCHOR_NATS = 1.5
 # Recent speech fails alone if it scores under the first, and the second under the whole turn.
 _FAILING_NATS, _DROP_NATS, _CHECK_EVERY_S = 1.0, 4.0, 1.3
 _NEAR_NATS, _EARLY_BLOCKS, _AUDIT_BLOCKS = 2.0, 4 * CHUNK_BLOCKS, 6 * CHUNK_BLOCKS
+_SETTLED_STEP_BLOCKS = 3
+
+
+def caution(seconds: float) -> float:
+    """The first looks stray most. Asking more of them lets the later ones decide on less."""
+    return _CAUTION_NAT_S / seconds
 
 
 class Judge:
@@ -31,7 +38,7 @@ class Judge:
         self, profile: Profile, policy: Policy, thresholds: Thresholds | None = None
     ) -> None:
         self._profile = profile
-        self.turn = Turn(profile.changes)
+        self.turn = Turn(profile)
         self._claim: Claim | None = None
         self._evidence: Evidence | None = None
         self._anchor: Anchor | None = None
@@ -62,7 +69,7 @@ class Judge:
     @property
     def for_claim(self) -> float:
         """What the accept threshold is held against. Each fresh look makes an accept harder."""
-        if not self._rests_on(_ACCEPT_S):
+        if not self._rests_on(ACCEPT_S):
             return -math.inf
         return self.llr - self._caution - 1.5 * math.log(self.looks)
 
@@ -107,13 +114,17 @@ class Judge:
             self._look_s += heard.seconds
             if self._look_s > _LOOK_S:
                 self._look_again()
-        self._judge()
+        # One more block cannot unsettle a verdict, unless it is a new voice's.
+        blocks = self.turn.guest.blocks
+        is_early = blocks <= _EARLY_BLOCKS // 2
+        self._judge(weigh=is_early or not self._is_settled or not blocks % _SETTLED_STEP_BLOCKS)
 
     def finish(self) -> None:
         self._judge(last=True)
 
-    def _judge(self, last: bool = False) -> None:
-        self._weigh(last)
+    def _judge(self, last: bool = False, weigh: bool = True) -> None:
+        if weigh:
+            self._weigh(last)
         while recent_blocks := self.turn.change(self._is_at_stake, self._fails_alone):
             self._start_afresh(recent_blocks)
             self._weigh(last)
@@ -129,10 +140,8 @@ class Judge:
             return False
         assert self._claim is not None
         self._next_check_s = self._all_s + _CHECK_EVERY_S
-        recent = Evidence(self._profile, self._claim, list(self.turn.speech)[-recent_blocks:])
-        if "guest" in self._profile.scorers:
-            recent.ask_guest()
-        llr = self._profile.identity.llr(recent.inputs())
+        recent = list(self.turn.speech)[-recent_blocks:]
+        llr = Evidence(self._profile, self._claim, recent).llr(Guest(self._profile, recent).ask())
         return llr < min(_FAILING_NATS, self.llr - _DROP_NATS)
 
     def _start_afresh(self, recent_blocks: int) -> None:
@@ -156,12 +165,12 @@ class Judge:
         self.looks, self._look_s = self.looks + 1, 0
 
     def _weigh(self, last: bool) -> None:
-        evidence = self._evidence
-        if evidence and "guest" in self._profile.scorers and self._needs_guest(evidence, last):
-            evidence.ask_guest()
+        evidence, guest = self._evidence, self.turn.guest
+        if evidence and guest.unasked_blocks and self._needs_guest(guest, last):
+            guest.ask()
         llr = 0.0
-        if evidence and evidence.is_scorable:
-            inputs = evidence.inputs(self._anchor)
+        if evidence and evidence.blocks and guest.is_ready:
+            inputs = evidence.inputs(guest, self._anchor)
             llr = self._profile.identity.llr(inputs)
             if self._anchor:
                 # Anyone on the same line sounds like the anchor, so it adds only so much in favour.
@@ -170,26 +179,22 @@ class Judge:
             raise FloatingPointError("the evidence is not a finite number")
         self.llr = llr
 
-    def _needs_guest(self, evidence: Evidence, last: bool) -> bool:
+    def _needs_guest(self, guest: Guest, last: bool) -> bool:
         """The costly network is asked while its answer can change the decision, and to audit."""
-        unasked = evidence.unasked_blocks
-        if not evidence.is_scorable:
+        unasked = guest.unasked_blocks
+        if not guest.is_ready:
             return unasked >= (1 if last else 3 if self.was_accepted else 4)
-        if self.decision is Decision.ACCEPT:
-            is_settled = self.llr >= self._to_accept + 1
-        else:
-            is_settled = self.llr < self._to_reject - 2
-        if is_settled and evidence.blocks > CHUNK_BLOCKS:
+        if self._is_settled and guest.blocks > CHUNK_BLOCKS:
             return unasked >= _AUDIT_BLOCKS
-        if last or evidence.blocks == CHUNK_BLOCKS:
-            return unasked > 0
-        if evidence.blocks < CHUNK_BLOCKS:  # after a takeover every half second counts
-            return unasked > 0 and self.was_accepted and self.decision is Decision.UNDECIDED
+        if last or guest.blocks == CHUNK_BLOCKS:
+            return True
+        if guest.blocks < CHUNK_BLOCKS:  # after a takeover every half second counts
+            return self.was_accepted and self.decision is Decision.UNDECIDED
         is_near = (
             self.decision is Decision.UNDECIDED and self.for_claim > self._to_accept - _NEAR_NATS
         )
         return unasked >= (
-            CHUNK_BLOCKS // 2 if is_near and evidence.blocks < _EARLY_BLOCKS else CHUNK_BLOCKS
+            CHUNK_BLOCKS // 2 if is_near and guest.blocks < _EARLY_BLOCKS else CHUNK_BLOCKS
         )
 
     def _decide(self) -> None:
@@ -211,14 +216,19 @@ class Judge:
         self._present = self.decision
 
     @property
+    def _is_settled(self) -> bool:
+        if self.decision is Decision.ACCEPT:
+            return self.llr >= self._to_accept + 1
+        return self.llr < self._to_reject - 2
+
+    @property
     def _is_at_stake(self) -> bool:
         return bool(self._present or self._previous or self.for_claim >= self._to_accept)
 
     @property
     def _caution(self) -> float:
-        """The first looks stray most. Asking more of them lets the later ones decide on less."""
         assert self._evidence is not None
-        return _CAUTION_NAT_S / self._evidence.seconds
+        return caution(self._evidence.seconds)
 
     @property
     def _to_accept(self) -> float:
@@ -230,7 +240,7 @@ class Judge:
 
     def _rests_on(self, seconds: float) -> bool:
         evidence = self._evidence
-        return bool(evidence and evidence.is_scorable and evidence.seconds >= seconds)
+        return bool(evidence and self.turn.guest.is_ready and evidence.seconds >= seconds)
 
     @property
     def _to_reject_s(self) -> float:

@@ -14,11 +14,17 @@ class Reason(StrEnum):
     MATCH = "match"
     MISMATCH = "mismatch"
     SPEAKER_CHANGED = "speaker_changed"
+    WATCHLIST = "watchlist"
     NOT_ENOUGH_SPEECH = "not_enough_speech"
     INCONCLUSIVE = "inconclusive"
     STALE = "stale"
     NO_CLAIM = "no_claim"
     NOT_ENROLLED = "not_enrolled"
+    OPTED_OUT = "opted_out"
+    EXPIRED = "expired"
+    NEEDS_ENROLMENT = "needs_enrolment"
+    ENROLLED_THIS_CALL = "enrolled_this_call"
+    UNAVAILABLE = "unavailable"
     ON_HOLD = "on_hold"
     OVERLOADED = "overloaded"
 
@@ -37,22 +43,22 @@ class Policy:
 class Alarms:
     """What a call keeps when it is transferred. Its accept is not among them."""
 
-    ever_rejected: bool
-    speaker_changes: int
-    looks: int
+    ever_rejected: bool = False
+    speaker_changes: int = 0
+    looks: int = 1
     """How many tries at an accept it has had."""
+    watchlist_hit: str | None = None
 
 
 @dataclass(frozen=True)
 class State:
-    audio_s: float
-    speech_s: float
-    decision: Decision
-    reason: Reason
-    llr: float
     false_accept: float
-    ever_rejected: bool
-    speaker_changes: int
-    first_accept_s: float | None
-    accepted_s: float
-    rejected_s: float
+    alarms: Alarms
+    audio_s: float = 0.0
+    speech_s: float = 0.0
+    decision: Decision = Decision.UNDECIDED
+    reason: Reason = Reason.NO_CLAIM
+    llr: float = 0.0
+    first_accept_s: float | None = None
+    accepted_s: float = 0.0
+    rejected_s: float = 0.0

@@ -3,20 +3,22 @@
 from collections import deque
 from collections.abc import Callable
 
-from streamd_pipeline.decision.continuity import ChangeDetector
-from streamd_pipeline.decision.evidence import MEMORY_BLOCKS
+from streamd_pipeline.decision.guest import Guest
 from streamd_pipeline.listener import Heard
-from streamd_pipeline.units import Floats
+from streamd_pipeline.profile import Profile
+from streamd_pipeline.units import MEMORY_BLOCKS, Floats
 
 # Evidence of a change, in nats.
 _CERTAIN, _SUSPECTED, _HINTED, _SAME_VOICE = 8.0, 4.0, 1.0, -2.0
 _HINT_BLOCKS, _DOUBT_BLOCKS = 4, 10
+_KEPT_BLOCKS = 24  # for a late claim or a fresh start; they are most of a call's memory
 
 
 class Turn:
-    def __init__(self, detector: ChangeDetector) -> None:
-        self.speech: deque[Heard] = deque(maxlen=MEMORY_BLOCKS)
-        self._detector = detector
+    def __init__(self, profile: Profile) -> None:
+        self.speech: deque[Heard] = deque(maxlen=_KEPT_BLOCKS)
+        self.guest = Guest(profile)
+        self._profile, self._detector = profile, profile.changes
         self._rows: deque[Floats] = deque(maxlen=MEMORY_BLOCKS)
         self._blocks_in_doubt: int | None = None
 
@@ -31,6 +33,7 @@ class Turn:
 
     def add(self, heard: Heard) -> None:
         self.speech.append(heard)
+        self.guest.add(heard)
         self._rows.append(self._detector.row(heard))
         if self._blocks_in_doubt is not None:
             self._blocks_in_doubt += 1
@@ -43,7 +46,7 @@ class Turn:
         """
         if len(self._rows) < 2:
             return 0
-        llrs = self._detector.llrs(self._rows)
+        llrs = self._detector.llrs(self._rows, _KEPT_BLOCKS)
         splits = llrs[1:-1]  # one block is too little to go by
         if len(splits) and splits.max() > (_SUSPECTED if at_stake else _CERTAIN):
             return int(splits.argmax()) + 2
@@ -64,4 +67,6 @@ class Turn:
         self._rows = deque(list(self._rows)[-recent_blocks:], MEMORY_BLOCKS)
         if self._blocks_in_doubt is not None and recent_blocks <= self._blocks_in_doubt:
             self._blocks_in_doubt = None
-        return [self.speech.popleft() for _ in range(len(self.speech) - recent_blocks)]
+        earlier = [self.speech.popleft() for _ in range(len(self.speech) - recent_blocks)]
+        self.guest = Guest(self._profile, self.speech)
+        return earlier

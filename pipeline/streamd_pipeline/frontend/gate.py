@@ -13,10 +13,14 @@ from numpy.typing import NDArray
 from scipy.fft import rfft
 
 from streamd_pipeline.frontend.spectrum import BIN_HZ, FFT_SIZE, FULL_SCALE, VOICE_BIN, WINDOW
-from streamd_pipeline.units import FRAME_SAMPLES, SAMPLE_RATE, Floats, Pcm
-
-TICK_FRAMES = 8
-TICK_SAMPLES = TICK_FRAMES * FRAME_SAMPLES
+from streamd_pipeline.units import (
+    FRAME_SAMPLES,
+    SAMPLE_RATE,
+    TICK_FRAMES,
+    TICK_SAMPLES,
+    Floats,
+    Pcm,
+)
 
 _HISTORY_FRAMES = 80
 _INAUDIBLE_DB = -68.0

@@ -46,9 +46,9 @@ def log_energies(power: Floats, bank: Floats) -> Floats:
 
 
 # The high knee keeps even the lowest bands as wide as one bin, and resolves pitch harmonics.
-_NETWORK_BANK = triangles(BANDS, 110, 3600, knee_hz=1500)
+NETWORK_BANK = triangles(BANDS, 110, 3600, knee_hz=1500)
 
 
 def network_bands(power: Floats) -> Floats:
     """What our own networks hear: log energies of shape [frames, BANDS]."""
-    return log_energies(power, _NETWORK_BANK)
+    return log_energies(power, NETWORK_BANK)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from streamd_pipeline.frontend.blocks import Block, Blocker
-from streamd_pipeline.frontend.gate import TICK_SAMPLES, Gate
+from streamd_pipeline.frontend.gate import Gate
 from streamd_pipeline.frontend.onnx import Network
-from streamd_pipeline.units import BLOCK_S, SAMPLE_RATE, Pcm
+from streamd_pipeline.units import BLOCK_S, SAMPLE_RATE, TICK_SAMPLES, Pcm
 
 _PAUSE_TICKS = 3
 _ECHO_DB = 20.0

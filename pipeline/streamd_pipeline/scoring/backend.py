@@ -21,17 +21,17 @@ class _Voice:
 class Backend:
     def __init__(self, name: str, arrays: Arrays) -> None:
         self.name, self._mean, self._whiten = name, arrays["mean"], arrays["whiten"]
-        self._cohort = self._project(arrays["cohort"].astype(np.float32))
+        self._cohort = self.project(arrays["cohort"].astype(np.float32))
         self._nearest = min(len(self._cohort), max(10, int(_NEAREST_SHARE * len(self._cohort))))
 
     def voice(self, embedding: Floats) -> _Voice:
-        direction = self._project(embedding)
+        direction = self.project(embedding)
         nearest = np.partition(self._cohort @ direction, -self._nearest)[-self._nearest :]
         mean = float(nearest.sum()) / len(nearest)
         variance = float(nearest @ nearest) / len(nearest) - mean**2
         return _Voice(direction, mean, max(variance, 1e-6) ** 0.5)
 
-    def _project(self, embeddings: Floats) -> Floats:
+    def project(self, embeddings: Floats) -> Floats:
         return unit((unit(embeddings) - self._mean) @ self._whiten)
 
 

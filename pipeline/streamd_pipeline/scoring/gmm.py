@@ -5,7 +5,7 @@ Offsets, and the first-order statistics, are in units of each Gaussian's deviati
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numba import njit
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from streamd_pipeline.frontend.blocks import Block
 from streamd_pipeline.frontend.mfcc import FeatureStream, Layout
+from streamd_pipeline.scoring.backend import unit
 from streamd_pipeline.scoring.scorer import Scores, fingerprint
 from streamd_pipeline.units import Arrays, Floats
 
@@ -89,7 +90,9 @@ class _Observation:
 
 
 class Gmm:
-    def __init__(self, model: Arrays) -> None:
+    def __init__(self, model: Arrays, backend: Arrays | None = None) -> None:
+        """A `backend` has what real calls share, and how one speaker's sittings differ."""
+        self._backend = {name: array.astype(np.float32) for name, array in (backend or {}).items()}
         self._layout = Layout.parse(str(model["layout"]))
         self._usual, self._frame_step = model["usual"], int(model["frame_step"])
         self.ubm = Ubm(model["weights"], model["means"], model["deviations"])
@@ -104,14 +107,17 @@ class Gmm:
             # Frames are skipped after the deltas, and only in a test (section 5.3).
             frames = features.push(block.power)
             aligned = self.ubm.align(np.ascontiguousarray(frames[first::step]))
-            first = (first - len(frames)) % step
             counts, sums = self.ubm.statistics([aligned])
-            return _Observation(frames, aligned, np.concatenate([counts, self.lines.project(sums)]))
+            kept = frames.astype(np.float16)
+            aligned = replace(aligned, frames=kept[first::step])
+            first = (first - len(frames)) % step
+            return _Observation(kept, aligned, np.concatenate([counts, self.lines.project(sums)]))
 
         return observe
 
     def enrol(self, observations: Sequence[_Observation]) -> Arrays:
-        counts, sums = self.ubm.statistics([self.ubm.align(seen.frames) for seen in observations])
+        frames = np.concatenate([seen.frames for seen in observations], dtype=np.float32)
+        counts, sums = self.ubm.statistics([self.ubm.align(frames)])
         # The line is estimated with the speaker's offset integrated out, then MAP takes the rest.
         share = RELEVANCE / (counts + RELEVANCE)
         line = self.lines.factors(counts * share, self.lines.project(sums * share[:, None]))
@@ -119,7 +125,19 @@ class Gmm:
         return {"offsets": (clean / (counts + RELEVANCE)[:, None]).astype(np.float16)}
 
     def reference(self, enrolled: Arrays) -> "_Reference":
-        return _Reference(self, enrolled["offsets"].astype(np.float32))
+        voice = self.supervector(enrolled)
+        if self._backend:
+            voice = voice - self._backend["centre"]
+            voice -= self._backend["nuisance"] @ voice @ self._backend["nuisance"]
+        return _Reference(
+            self, voice.reshape(self.ubm.means.shape) / np.sqrt(self.ubm.weights)[:, None]
+        )
+
+    def supervector(self, enrolled: Arrays) -> Floats:
+        return unit((enrolled["offsets"] * np.sqrt(self.ubm.weights)[:, None]).ravel())
+
+    def direction(self, enrolled: Arrays) -> Floats:
+        return unit((enrolled["offsets"] * self.ubm.weights[:, None] ** 0.25).ravel())
 
 
 class _Reference:
@@ -135,8 +153,8 @@ class _Reference:
 
     def fold(self, observation: _Observation) -> Floats:
         block = observation.aligned
-        slopes = self._slopes[block.gaussians] @ block.frames[:, :, None]
-        return np.append(observation.sums, np.vdot(slopes, block.posteriors))
+        frames = block.frames.astype(np.float32)
+        return _fold(observation.sums, frames, block.gaussians, block.posteriors, self._slopes)
 
     def scores(self, sums: Floats) -> Scores:
         counts, projected = sums[: len(self._slopes)], sums[len(self._slopes) : -1]
@@ -161,6 +179,21 @@ def _best(log_likelihoods: Floats) -> tuple[NDArray[np.int16], Floats]:
         kept[:] = np.exp(kept - kept[0])
         kept /= kept.sum()
     return gaussians, values
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _fold(
+    sums: Floats, frames: Floats, gaussians: NDArray[np.int16], posteriors: Floats, slopes: Floats
+) -> Floats:
+    """The sums, then the frames weighed by their Gaussians' slopes."""
+    total = np.float32(0)
+    for frame in range(len(frames)):
+        for place in range(_BEST_GAUSSIANS):
+            slope, along = slopes[gaussians[frame, place]], np.float32(0)
+            for axis in range(frames.shape[1]):
+                along += slope[axis] * frames[frame, axis]
+            total += posteriors[frame, place] * along
+    return np.append(sums, total)
 
 
 @njit(cache=True, fastmath=True, nogil=True)

@@ -31,6 +31,9 @@ class _Embedder:
     def reference(self, enrolled: Arrays) -> EmbeddingReference:
         return EmbeddingReference(self.backend, enrolled["embedding"])
 
+    def direction(self, enrolled: Arrays) -> Floats:
+        return self.backend.project(enrolled["embedding"])
+
 
 class OwnNetwork(_Embedder):
     def __init__(self, model: bytes) -> None:
@@ -59,8 +62,8 @@ class GuestNetwork(_Embedder):
     def __init__(self, model: bytes, known: Arrays | None = None) -> None:
         """Exports of one network differ in their bytes, so it is known by its answer to a probe."""
         self._network = Network(model)
-        self._banks = KaldiBanks(self._network.metadata)
-        self.probe = unit(self._network(self._banks(_probe())))
+        self.banks = KaldiBanks(self._network.metadata)
+        self.probe = unit(self._network(self.banks(_probe())))
         if not np.isfinite(self.probe).all() or self.probe.ndim != 1:
             raise ValueError("its output is not one vector of finite numbers")
         if (
@@ -71,6 +74,10 @@ class GuestNetwork(_Embedder):
             self.probe = known["probe"]
         self.fingerprint = fingerprint("guest", self.probe.tobytes())
 
+    def run_as(self, faster: bytes) -> None:
+        """A quantised copy does the work from now on."""
+        self._network = Network(faster)
+
     def observer(self) -> Callable[[Block], Excerpt]:
         return lambda block: Excerpt(block.audio)
 
@@ -79,7 +86,7 @@ class GuestNetwork(_Embedder):
         pcm = np.concatenate([excerpt.pcm for excerpt in chunk])
         key, embedded = zlib.crc32(pcm.tobytes()), chunk[-1].embedded
         if key not in embedded:
-            embedded[key] = self._network(self._banks(pcm)) * seconds(len(pcm))
+            embedded[key] = self._network(self.banks(pcm)) * seconds(len(pcm))
         return embedded[key]
 
     def enrol(self, observations: Sequence[Excerpt]) -> Arrays:

@@ -32,6 +32,9 @@ class Scorer(Protocol):
 
     def reference(self, enrolled: Arrays) -> Reference: ...
 
+    def direction(self, enrolled: Arrays) -> Floats:
+        """A unit vector that is near those of like voices, to search many at once."""
+
 
 def fingerprint(kind: str, *parts: bytes) -> str:
     return f"{kind}-{hashlib.sha256(b''.join(parts)).hexdigest()[:12]}"

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamd_pipeline.frontend.blocks import Block
 from streamd_pipeline.frontend.lpc import ORDER
+from streamd_pipeline.scoring.backend import unit
 from streamd_pipeline.scoring.scorer import Scores, fingerprint
 from streamd_pipeline.scoring.vq import common_start, hmeans, quantise
 from streamd_pipeline.units import Arrays, Floats
@@ -62,6 +63,9 @@ class Thevenaz:
 
     def reference(self, enrolled: Arrays) -> "_Reference":
         return _Reference(enrolled["sums"], enrolled["words"], enrolled.get("differential_words"))
+
+    def direction(self, enrolled: Arrays) -> Floats:
+        return unit(np.sqrt(enrolled["sums"][1 + ORDER :]))
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,19 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import soxr
 import torch
+from scipy.fft import dct
+from scipy.interpolate import CubicSpline
 from torch import Tensor, nn
 from torch.nn import functional
 
 from streamd_pipeline.frontend.gate import gated
-from streamd_pipeline.frontend.spectrum import BANDS, network_bands, power_spectra
+from streamd_pipeline.frontend.spectrum import (
+    BANDS,
+    BIN_HZ,
+    NETWORK_BANK,
+    network_bands,
+    power_spectra,
+)
 from streamd_pipeline.training.corpus import Track
 from streamd_pipeline.training.layers import (
     Conv,
@@ -26,6 +34,7 @@ from streamd_pipeline.units import (
     FRAME_SAMPLES,
     HOP_SAMPLES,
     SAMPLE_RATE,
+    Floats,
     Pcm,
     to_float,
     to_pcm,
@@ -36,6 +45,7 @@ _SPEEDS = (0.86, 0.93, 1.0, 1.07, 1.15)  # a voice at another speed counts as an
 _BATCH, _EXAMPLE_BLOCKS = 96, 4
 _CLIP_FRAMES, _POOL_CLIPS, _FRESH_CLIPS = 300, 60_000, 16
 _CHECKPOINT_STEPS = 500
+_PITCH_DEVIATION, _PITCHES = 0.06, 256
 
 
 class _Network(nn.Module):
@@ -76,6 +86,8 @@ class _Pool:
         self._bands = torch.empty(_POOL_CLIPS, _CLIP_FRAMES, BANDS, dtype=torch.float16)
         self._classes = torch.empty(_POOL_CLIPS, dtype=torch.int64)
         self._made = 0
+        factors = np.exp(self._rng.normal(0, _PITCH_DEVIATION, _PITCHES))
+        self._pitches = torch.tensor(np.array([_repitch(f) for f in factors]), dtype=torch.float32)
 
     def refresh(self, count: int) -> None:
         samples = (_CLIP_FRAMES - 1) * HOP_SAMPLES + FRAME_SAMPLES
@@ -97,6 +109,8 @@ class _Pool:
         clips = torch.randint(min(self._made, _POOL_CLIPS), (_BATCH,))
         times = torch.randint(_CLIP_FRAMES - frames, (_BATCH, 1)) + torch.arange(frames)
         bands = self._bands[clips[:, None], times].float()
+        # People speak higher or lower from day to day, which one sitting does not show.
+        bands = bands @ self._pitches[torch.randint(_PITCHES, (_BATCH,))]
         # One more handset response per use, so that no clip is known by its line.
         orders = torch.arange(1, 9)[:, None]
         ripples = torch.cos(torch.pi * orders * torch.linspace(0, 1, BANDS)) / orders**0.7
@@ -105,6 +119,16 @@ class _Pool:
         fine = torch.randn(_BATCH, 1, BANDS + 2)
         bands += 0.4 * fine[..., 1:-1] + 0.2 * (fine[..., 2:] + fine[..., :-2])
         return bands.view(-1, BLOCK_FRAMES, BANDS), self._classes[clips]
+
+
+def _repitch(factor: float) -> Floats:
+    """A matrix that moves the harmonics in log bands, and leaves the formants where they are."""
+    band_hz, same = BIN_HZ @ NETWORK_BANK / NETWORK_BANK.sum(0), np.eye(BANDS)
+    cosines = dct(same, norm="ortho")
+    envelope = cosines * np.clip((16 - np.arange(BANDS)) / 6, 0, 1) @ cosines.T
+    stretch = CubicSpline(band_hz, same)(np.clip(band_hz / factor, band_hz[0], band_hz[-1])).T
+    matrix: Floats = envelope + (same - envelope) @ stretch
+    return matrix
 
 
 def train_speaker_network(
