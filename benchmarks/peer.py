@@ -4,6 +4,7 @@
 
 For whole calls the peer embeds the last 3 s every second. Each of its whole-call figures is its
 best over seven smoothings, with both thresholds set on the very calls that it is measured on.
+A decision stays until the other threshold is crossed.
 sherpa-onnx writes a notice to standard error for every window.
 """
 
@@ -78,7 +79,7 @@ def call_figures(peer, trials):
 def decide(name, trace, accept, reject):
     changes, last = [], "undecided"
     for second, score in enumerate(trace, WINDOW_S):
-        decision = "accept" if score > accept else "reject" if score < reject else "undecided"
+        decision = "accept" if score > accept else "reject" if score < reject else last
         if decision != last:
             changes.append(Change(second, last := decision, ""))
     return Result(name, float(trace[-1]), changes)

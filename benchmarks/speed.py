@@ -18,9 +18,8 @@ from streamd.settings import PROFILES, Settings
 from streamd_pipeline.call import Call, warm_up
 from streamd_pipeline.decision.state import Policy
 from streamd_pipeline.enrolment import enrol, enrolment_speech
-from streamd_pipeline.frontend.gate import TICK_SAMPLES
 from streamd_pipeline.frontend.speech import SpeechFinder
-from streamd_pipeline.units import seconds
+from streamd_pipeline.units import TICK_SAMPLES, seconds
 
 CALLS = 20
 

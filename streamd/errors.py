@@ -6,4 +6,4 @@ class StreamdError(Exception):
 
     def __init__(self, message: str, code: str = "bad_request") -> None:
         super().__init__(message)
-        self.code = code
+        self.code = code  # pickled along with the message

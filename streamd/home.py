@@ -7,6 +7,7 @@ from pathlib import Path
 
 from streamd.errors import StreamdError
 
+CONTROL, FEED = "control.sock", "feed.sock"
 _LONGEST_SOCKET_PATH = 103  # sun_path holds 104 bytes on macOS and 108 on Linux
 
 
@@ -20,31 +21,24 @@ class Home:
         return cls(Path(path or os.environ.get("STREAMD_HOME") or state).expanduser().absolute())
 
     @property
-    def control(self) -> str:
-        return self._endpoint("control.sock")
-
-    @property
-    def feed(self) -> str:
-        return self._endpoint("feed.sock")
-
-    @property
     def models(self) -> Path:
         return self.path / "models"
 
-    def create(self) -> None:
+    def create(self) -> Path:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self.path
 
     def has_daemon(self) -> bool:
         with socket.socket(socket.AF_UNIX) as probe:
             try:
-                probe.connect(str(self.path / "control.sock"))
+                probe.connect(str(self.path / CONTROL))
             except PermissionError:
                 raise StreamdError(f"{self.path} belongs to another user", "no_daemon") from None
             except OSError:
                 return False
         return True
 
-    def _endpoint(self, name: str) -> str:
+    def endpoint(self, name: str) -> str:
         if len(os.fsencode(self.path / name)) > _LONGEST_SOCKET_PATH:
             raise StreamdError(f"{self.path} is too long for a socket; shorten STREAMD_HOME")
         return f"ipc://{self.path / name}"

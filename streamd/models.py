@@ -1,35 +1,53 @@
 """Finds a profile's files: the site's own in the state folder, or else those in the package."""
 
-import os
-import tempfile
+import logging
 import zipfile
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from streamd.arrays import pack, unpack
 from streamd.errors import StreamdError
+from streamd.files import write_whole
 from streamd.hub import PULLED_FILE
 from streamd.settings import Settings
-from streamd_pipeline.decision.state import Policy
 from streamd_pipeline.frontend.onnx import Network
 from streamd_pipeline.profile import Parts, Profile
 from streamd_pipeline.scoring.networks import GuestNetwork, OwnNetwork
+from streamd_pipeline.scoring.scorer import fingerprint
 from streamd_pipeline.units import Arrays
 
+log = logging.getLogger(__name__)
+
 SHIPPED = Path(__file__).with_name("shipped")
-
-
-def policy_of(settings: Settings) -> Policy:
-    return Policy(
-        settings.false_accept, settings.false_reject, settings.stale_after_s, settings.speech_gate
-    )
+_CHEAPER = {
+    "accurate": ("embedded", "gmm-compromise"),
+    "embedded": ("gmm-compromise",),
+    "gmm-reference": ("gmm-compromise", "gmm-minimal"),
+    "gmm-compromise": ("gmm-minimal",),
+}
 
 
 def profile_name(settings: Settings) -> str:
     if settings.profile != "auto":
         return settings.profile
     return "accurate" if settings.model or _guest_path(settings).exists() else "embedded"
+
+
+def load_ladder(settings: Settings) -> list[Profile]:
+    """The profile in use, then those that calls may step down to.
+
+    Where a site has its own calibration, a shipped one is not known to hold its limits.
+    """
+    ladder, folder = [load_profile(settings)], settings.folder.models
+    is_own = (folder / f"{ladder[0].name}.npz").exists()
+    if not is_own and ladder[0].name == "accurate" and (folder / "embedded.npz").exists():
+        log.warning("your calibration is for embedded, but accurate is in use; calibrate it too")
+    for name in _CHEAPER.get(ladder[0].name, ()) if settings.step_down else ():
+        if (folder / f"{name}.npz").exists() or not is_own:
+            ladder.append(load_profile(msgspec.structs.replace(settings, profile=name)))
+    return ladder
 
 
 def load_profile(settings: Settings, *, to_calibrate: bool = False) -> Profile:
@@ -61,7 +79,9 @@ def assemble(name: str, parts: Parts, settings: Settings, folder: Path) -> Profi
     if name in ("embedded", "accurate"):
         networks["voice"] = OwnNetwork(find("speaker.onnx", folder).read_bytes())
     if name == "accurate":
-        networks["guest"] = _guest(_guest_path(settings), parts.get("networks"))
+        networks["guest"] = _guest(
+            _guest_path(settings), parts.get("networks"), settings.folder.create() / "cache"
+        )
     return Profile(name, parts, Network(find("speech.onnx", folder).read_bytes()), networks)
 
 
@@ -89,16 +109,6 @@ def save_profile(profile: Profile, folder: Path) -> Path:
     return write_whole(folder / f"{profile.name}.npz", pack(flat))
 
 
-def write_whole(path: Path, data: bytes) -> Path:
-    """A crash leaves the old file or the new one. Only the owner can read it."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    return Path(file.name).replace(path)
-
-
 def _guest_path(settings: Settings) -> Path:
     return (
         Path(settings.model).expanduser()
@@ -107,13 +117,21 @@ def _guest_path(settings: Settings) -> Path:
     )
 
 
-def _guest(path: Path, known: Arrays | None) -> GuestNetwork:
+def _guest(path: Path, known: Arrays | None, cache: Path) -> GuestNetwork:
     if not path.is_file():
         raise StreamdError(
             f"the accurate profile needs a network, and there is none at {path}; "
             "run `streamd models pull`, or name a file in STREAMD_MODEL"
         )
+    model = path.read_bytes()
+    faster = cache / f"{fingerprint('int8', model)}.onnx"
     try:
-        return GuestNetwork(path.read_bytes(), known)
+        guest = GuestNetwork(model, known)
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise StreamdError(f"{path} is not a usable speaker network: {error}") from None
+    if not faster.exists():
+        from streamd.int8 import example_speech, quantised
+
+        write_whole(faster, quantised(model, [guest.banks(pcm) for pcm in example_speech()]))
+    guest.run_as(faster.read_bytes())
+    return guest

@@ -1,8 +1,9 @@
 """Turns a call's states into numbered events, in the daemon and outside it."""
 
+import time
 from dataclasses import dataclass, field, replace
 
-from streamd.wire.events import DecisionEvent, Summary, now
+from streamd.wire.events import DecisionEvent, Summary, timestamp
 from streamd_pipeline.decision.state import Decision, Reason, State
 
 
@@ -34,7 +35,7 @@ class Reporter:
             call_id=self.call_id,
             speaker_id=self.speaker_id,
             seq=self.seq,
-            time=now(),
+            time=timestamp(time.time()),
             audio_s=round(state.audio_s, 3),
             speech_s=round(state.speech_s, 3),
             decision=state.decision.value,
@@ -42,16 +43,19 @@ class Reporter:
             llr=round(state.llr, 3),
             valid_for_s=self.valid_for_s,
             profile=self.profile,
-            ever_rejected=state.ever_rejected,
-            speaker_changes=state.speaker_changes,
+            ever_rejected=state.alarms.ever_rejected,
+            speaker_changes=state.alarms.speaker_changes,
+            watchlist_hit=state.alarms.watchlist_hit,
             false_accept=state.false_accept,
             final=ended_by is not None,
             summary=None if ended_by is None else _summary(state, ended_by, self.packets),
         )
 
-    def failure(self, state: State) -> DecisionEvent:
-        unknown = replace(state, decision=Decision.UNDECIDED, reason=Reason.INCONCLUSIVE, llr=0.0)
-        return self.event(unknown, "error")
+    def failure(self, state: State, ended_by: str) -> DecisionEvent:
+        reason = Reason.OVERLOADED if ended_by == "overloaded" else Reason.INCONCLUSIVE
+        return self.event(
+            replace(state, decision=Decision.UNDECIDED, reason=reason, llr=0.0), ended_by
+        )
 
 
 def _summary(state: State, ended_by: str, packets: Packets) -> Summary:

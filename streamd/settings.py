@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from streamd.errors import StreamdError
 from streamd.home import Home
+from streamd_pipeline.decision.state import Policy
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ def _matching(pattern: str, description: str) -> Meta:
 
 _Address = Annotated[str, _matching(r".+:\d+", "IP:PORT")]
 _Field = Annotated[str, _matching(r"(header|metadata):\S+", "header:NAME or metadata:NAME")]
-_File = Annotated[str, Meta(description="the path of a file")]
+_File = Annotated[str, Meta(description="a path")]
 _Peers = Annotated[tuple[str, ...], Meta(description='a list such as ["10.0.0.5", "10.1.0.0/16"]')]
 _Secret = Annotated[str, Meta(description="text in quotes")]
 _Switch = Annotated[bool, Meta(description="true or false")]
@@ -52,11 +53,34 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     model: _File = ""
     false_accept: Annotated[float, _between(0.00001, 0.2, "a share")] = 0.01
     false_reject: Annotated[float, _between(0.00001, 0.2, "a share")] = 0.02
+    false_alarm: Annotated[float, _between(0.00001, 0.2, "a share")] = 0.005
     stale_after_s: Annotated[float, _between(1, 3600, "seconds")] = 30.0
     speech_gate: _Switch = True
     valid_for_s: Annotated[float, _between(2, 60, "seconds")] = 3.0
     claim_wait_s: Annotated[float, _between(1, 86400, "seconds")] = 300.0
     max_calls: Annotated[int, _between(1, 100_000, "a whole number")] = 2000
+    max_call_s: Annotated[float, _between(1, 604800, "seconds")] = 86400.0
+    max_requests_per_s: Annotated[int, _between(1, 1_000_000, "a whole number")] = 5000
+    drain_s: Annotated[float, _between(0, 3600, "seconds")] = 5.0
+    workers: Annotated[int, _between(0, 256, "a whole number")] = 0
+    step_down: _Switch = True
+    database: Annotated[
+        str, _matching(r"postgres(ql)?(\+psycopg)?://.*", "a postgresql:// URL")
+    ] = ""
+    key_file: _File = ""
+    keep_speech: _Switch = True
+    require_consent: _Switch = False
+    enrol_s: Annotated[float, _between(12, 90, "seconds")] = 30.0
+    expiry_days: Annotated[float, _between(1, 36500, "days")] = 1095.0
+    audit_days: Annotated[float, _between(1, 36500, "days")] = 1095.0
+    shared_folder: _File = ""
+    control_tcp: _Address = ""
+    feed_tcp: _Address = ""
+    server: _Address = ""
+    client_key: _File = ""
+    http: _Address = ""
+    http_tls: _Switch = False
+    http_peers: _Peers = ()
     stream_idle_s: Annotated[float, _between(1, 86400, "seconds")] = 120.0
     audiosocket: _Address = ""
     audiosocket_peers: _Peers = ()
@@ -81,6 +105,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     tls_certificate: _File = ""
     tls_key: _File = ""
     log_level: Annotated[str, _one_of("debug", "info", "warning", "error")] = "info"
+    log_format: Annotated[str, _one_of("text", "json")] = "text"
     gmm_gaussians: Annotated[int, _between(0, 4096, "a whole number")] = 0
     gmm_features: Annotated[str, Meta(description="a layout such as 10c+10d+10dd")] = ""
     gmm_frame_step: Annotated[int, _between(0, 16, "a whole number")] = 0
@@ -88,6 +113,18 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def folder(self) -> Home:
         return Home.find(self.home)
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.false_accept, self.false_reject, self.stale_after_s, self.speech_gate)
+
+
+NEED_A_RESTART = (
+    *("home", "profile", "model", "speech_gate", "workers", "step_down", "database", "key_file"),
+    *("shared_folder", "control_tcp", "feed_tcp", "http", "http_tls", "websocket", "websocket_tls"),
+    *("audiosocket", "audiosocket_format", "rtp", "rtp_public_host"),
+    *("siprec", "siprec_tls", "siprec_caller"),
+)
 
 
 def load_settings(config: Path | None = None, **flags: object) -> Settings:
@@ -122,7 +159,7 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
             values[key] = msgspec.convert(value, types[key], strict=False)
         except msgspec.ValidationError:
             allowed = get_args(types[key])[1].description
-            shown = "set" if types[key] == _Secret else repr(value)
+            shown = "set" if types[key] == _Secret or key == "database" else repr(value)
             raise StreamdError(f"{source} is {shown}, but must be {allowed}") from None
     return Settings(**values)
 

@@ -1,5 +1,7 @@
 import os
+import uuid
 
+import psycopg
 import pytest
 from hypothesis import settings
 
@@ -31,6 +33,18 @@ def home(monkeypatch):
     with short_folder() as folder:
         monkeypatch.setenv("STREAMD_HOME", str(folder))
         yield folder
+
+
+@pytest.fixture
+def postgres():
+    """The URL of an empty database on the server that TEST_POSTGRES_URL names."""
+    if not (server := os.environ.get("TEST_POSTGRES_URL")):
+        pytest.skip("needs TEST_POSTGRES_URL, as .ci/run sets it")
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(server, autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name}")
+        yield f"{server.rpartition('/')[0]}/{name}"
+        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture(scope="session")

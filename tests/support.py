@@ -1,23 +1,31 @@
 """Voices, sounds and runners that several test files use."""
 
+import json
+import shutil
+import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+import time
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
+from http.client import HTTPConnection
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
+import pytest
 import soundfile
 
 from streamd.audio import read_audio
 from streamd.demo import VOICES
+from streamd.errors import StreamdError
 from streamd_pipeline.call import Call
 from streamd_pipeline.decision.state import Policy
 from streamd_pipeline.units import SAMPLE_RATE, to_pcm
 
 ROOT = Path(__file__).parent.parent
+HOST = "127.0.0.1"
 SPEAKERS = ("allison-call", "june", "carlo", "ivrvoice")
 
 
@@ -32,8 +40,8 @@ def silence(seconds):
 
 
 def tone(seconds, *frequencies_hz, level=0.2):
-    time = np.arange(int(seconds * SAMPLE_RATE)) / SAMPLE_RATE
-    return to_pcm(level * sum(np.sin(2 * np.pi * hz * time) for hz in frequencies_hz))
+    at = np.arange(int(seconds * SAMPLE_RATE)) / SAMPLE_RATE
+    return to_pcm(level * sum(np.sin(2 * np.pi * hz * at) for hz in frequencies_hz))
 
 
 def hiss(seconds, level=0.02):
@@ -83,3 +91,51 @@ def short_folder():
     """pytest's own folders can be too long a path for a socket."""
     with tempfile.TemporaryDirectory(prefix="sd") as folder:
         yield Path(folder)
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [
+            stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1]
+            for _ in range(count)
+        ]
+
+
+def needs(program):
+    if not shutil.which(program):
+        pytest.skip(f"needs {program}")
+
+
+def until(feed, wanted=lambda event: event.final):
+    """The events up to the first one wanted."""
+    events, deadline = [], time.monotonic() + 25
+    while not events or not wanted(events[-1]):
+        events.append(feed.receive(deadline - time.monotonic()))
+        assert events[-1], events
+    return events
+
+
+def eventually(check, patience_s=25):
+    deadline = time.monotonic() + patience_s
+    while not (found := check()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def refused(code):
+    return pytest.raises(StreamdError, check=lambda error: error.code == code)
+
+
+def http(port, path, token=None, method="GET", body=None, **headers):
+    """The status, and the body as JSON if it is that."""
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
+    if isinstance(body, dict):
+        body, headers["Content-Type"] = json.dumps(body), "application/json"
+    with closing(HTTPConnection(HOST, port, timeout=60)) as connection:
+        connection.request(method, path, body, headers)
+        response = connection.getresponse()
+        text = response.read().decode()
+    is_json = "json" in response.getheader("Content-Type", "")
+    return response.status, json.loads(text) if is_json else text

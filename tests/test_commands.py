@@ -1,20 +1,16 @@
 import json
 import os
+import re
 import shutil
-import socket
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
-import soxr
 
 from streamd.demo import VOICES
-from streamd.errors import StreamdError
-from streamd.store.voiceprints import Store
-from support import ROOT, join, silence, streamd, voice, write
+from support import ROOT, streamd, voice, write
 
 ENROLMENT = VOICES / "allison-enrol.ogg"
 
@@ -40,7 +36,7 @@ def test_enroll_and_verify_without_a_daemon(tmp_path, home):
     unknown = streamd("verify", "nobody", short, "--json")
     assert (unknown.returncode, unknown.stdout) == (2, "")
     assert "'nobody' is not enrolled" in unknown.stderr
-    assert [path.stat().st_mode & 0o077 for path in home.iterdir()] == [0]
+    assert {path.stat().st_mode & 0o077 for path in home.iterdir()} == {0}
 
 
 def test_commands_say_when_there_is_no_daemon():
@@ -78,58 +74,25 @@ def test_the_demo(monkeypatch):
     assert sum(path.stat().st_size for path in VOICES.iterdir()) < 1_000_000
 
 
-def test_the_daemon_tells_systemd_and_names_its_profile(home):
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-        manager.bind(str(home / "notify"))
-        manager.settimeout(90)
-        variables = os.environ | {"NOTIFY_SOCKET": str(home / "notify")}
-        command = [sys.executable, "-m", "streamd", "serve"]
-        with subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True) as daemon:
-            try:
-                assert manager.recv(99) == b"READY=1"
-            finally:
-                daemon.terminate()
-            log = daemon.stderr.read()
-    assert "profile embedded" in log
-    assert "streamd models pull" in log
+def test_the_node_subscriber_runs(daemon, client, tmp_path):
+    modules = Path(os.environ.get("TEST_NODE_MODULES", "missing"))
+    if not modules.is_dir():
+        pytest.skip("needs TEST_NODE_MODULES, a node_modules folder with zeromq")
+    (tmp_path / "node_modules").symlink_to(modules)
+    script = shutil.copy(ROOT / "examples/subscriber.mjs", tmp_path)
+    variables = os.environ | {"STREAMD_HOME": str(daemon)}
+    with subprocess.Popen(["node", script], env=variables, stdout=subprocess.PIPE) as subscriber:
+        try:
+            client.start("node", "allison")
+            client.send("node", voice("allison-call", 36, 46).tobytes())
+            assert b"node: accept, match\n" in subscriber.stdout
+        finally:
+            subscriber.kill()
 
 
-def test_the_unit_is_valid(tmp_path):
-    if not shutil.which("systemd-analyze"):
-        pytest.skip("needs systemd-analyze")
-    unit = (ROOT / "systemd/streamd.service").read_text()
-    (tmp_path / "streamd.service").write_text(unit.replace("/opt/streamd/bin/streamd", "/bin/true"))
-    command = ["systemd-analyze", "verify", tmp_path / "streamd.service"]
-    checked = subprocess.run(command, capture_output=True, text=True)
-    assert checked.returncode == 0
-    assert "streamd.service" not in checked.stderr
-
-
-def test_a_damaged_or_newer_store_is_left_alone(tmp_path):
-    (tmp_path / "damaged.db").write_text("not a database" * 99)
-    with pytest.raises(StreamdError, match=r"damaged\.db"):
-        Store(tmp_path / "damaged.db")
-    assert (tmp_path / "damaged.db").read_text() == "not a database" * 99
-    with closing(sqlite3.connect(tmp_path / "newer.db")) as database:
-        database.execute("PRAGMA user_version = 99")
-    with pytest.raises(StreamdError, match="newer streamd"):
-        Store(tmp_path / "newer.db")
-
-
-def test_mic_enrols_then_verifies(home, monkeypatch):
-    """PyAudio reads an ALSA device that is backed by a file."""
-    pytest.importorskip("pyaudio", reason="needs the mic extra")
-    if sys.platform != "linux":
-        pytest.skip("needs ALSA")
-    talk = join(
-        voice("allison-enrol"), voice("allison-call", 36, 44), voice("carlo", 20), silence(30)
-    )
-    (home / "talk.raw").write_bytes(soxr.resample(talk, 8000, 44100).tobytes())
-    device = f'type file; slave.pcm null; file "/dev/null"; infile "{home}/talk.raw"; format raw'
-    (home / ".asoundrc").write_text(f"pcm.filemic {{ {device} }}")
-    monkeypatch.setenv("HOME", str(home))
-    result = streamd("mic", "--device", "filemic", "--seconds", 30)
-    assert result.returncode == 0, result.stderr
-    assert 0 < result.stdout.index("accept") < result.stdout.index("speaker_changed")
-    assert "filemic" in streamd("mic", "--device", "other").stderr
-    assert not (home / "voiceprints.db").exists()
+def test_bench_counts_the_calls_that_it_plays(tmp_path):
+    rows = f"trial,enroll,call\n1,{ENROLMENT},{VOICES / 'allison-call.ogg'}@0-2\n"
+    (tmp_path / "trials.csv").write_text(rows)
+    result = streamd("bench", "--trials", tmp_path / "trials.csv", "--calls", 10, "--seconds", 5)
+    assert 8 <= int(re.search(r"(\d+) calls measured", result.stdout)[1]) <= 11
+    assert int(re.search(r"holds about (\d+)", result.stdout)[1]) > 0

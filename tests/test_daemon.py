@@ -12,6 +12,7 @@ from itertools import islice
 import pytest
 import zmq
 
+import support
 from streamd.client import Client, StreamdError
 from streamd.demo.launch import launched
 from streamd.ingress.player import play
@@ -29,7 +30,7 @@ def connected(kind, path):
 
 
 def until(feed, wanted):
-    return next(event for event in islice(feed, 200) if wanted(event))
+    return support.until(feed, wanted)[-1]
 
 
 def test_many_calls_at_once_get_what_the_pipeline_gives_alone(daemon, profile, allison):
@@ -245,12 +246,18 @@ def test_the_readme_subscriber_runs(daemon, client, monkeypatch):
             subscriber.kill()
 
 
+def test_onnx_runtime_is_told_to_report_nothing(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    code = "import os, streamd; print(os.environ['ORT_DISABLE_TELEMETRY'])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1\n"
+
+
 def test_the_client_and_the_help_import_nothing_heavy():
     code = "import sys, streamd.client, streamd.cli; print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 def test_the_daemon_imports_nothing_that_only_training_needs():
-    code = "import sys, streamd.daemon; print(*sys.modules)"
+    code = "import sys, streamd.daemon.service, streamd.worker.scoring; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not re.findall(r"torch|sklearn|matplotlib|\.training|\.offline", " ".join(loaded))

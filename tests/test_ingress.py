@@ -26,25 +26,24 @@ from streamd.demo.launch import launched
 from streamd.ingress.listeners import listening
 from streamd.settings import load_settings
 from streamd.wire import sip
-from support import ROOT, join, short_folder, streamd, verdicts, voice, write
+from support import (
+    HOST,
+    ROOT,
+    free_ports,
+    join,
+    needs,
+    short_folder,
+    streamd,
+    until,
+    verdicts,
+    voice,
+    write,
+)
 from wires import g711, metadata, offer, packets, parts
 
-HOST, URL = "127.0.0.1", "wss://calls.example/media"
+URL = "wss://calls.example/media"
 CUSTOMER, THIEF = voice("carlo", 29, 37), voice("allison-call", 20, 28)
 TAKEOVER = join(CUSTOMER, THIEF)
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        return [
-            stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1]
-            for _ in range(count)
-        ]
-
-
-def needs(program):
-    if not shutil.which(program):
-        pytest.skip(f"needs {program}")
 
 
 @pytest.fixture(scope="module")
@@ -93,15 +92,6 @@ def call_id():
 def feed(client, call_id):
     with client.subscribe(call_id) as feed:
         yield feed
-
-
-def until(feed, wanted=lambda event: event.final):
-    """The events up to the first one wanted."""
-    events, deadline = [], time.monotonic() + 25
-    while not events or not wanted(events[-1]):
-        events.append(feed.receive(deadline - time.monotonic()))
-        assert events[-1], events
-    return events
 
 
 def assert_takeover(events):

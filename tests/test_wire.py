@@ -1,6 +1,7 @@
 """The parsers of AudioSocket, RTP and WebSocket streams, and every parser on bad input."""
 
 import json
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -56,7 +57,12 @@ def test_truncated_damaged_and_random_input_is_refused_cleanly(name, data):
 @given(size=st.integers(1, 700))
 def test_a_byte_stream_may_be_split_anywhere(name, size):
     driver, chunks = EXAMPLES[name]
-    assert list(driver(wires.pieces(b"".join(chunks), size))) == list(driver(chunks))
+
+    def joined(events):
+        runs = groupby(events, lambda event: isinstance(event, Sound))
+        return [b"".join(e.pcm for e in run) if is_sound else list(run) for is_sound, run in runs]
+
+    assert joined(driver(wires.pieces(b"".join(chunks), size))) == joined(driver(chunks))
 
 
 @pytest.mark.parametrize(

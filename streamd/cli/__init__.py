@@ -6,8 +6,9 @@ import sys
 
 import typer
 
-from streamd.cli import calls, models, service, speakers
+from streamd.cli import calls, enrolment, models, operator, service, speakers
 from streamd.errors import StreamdError
+from streamd.logs import set_up_logs
 
 app = typer.Typer(
     help="Keeps checking who is speaking during a telephone call.",
@@ -16,15 +17,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (service, speakers, calls, models):
+for commands in (service, enrolment, calls, speakers, operator, models):
     app.add_typer(commands.app)
 
 
 def main() -> None:
     # The matrices are small: threads inside the maths library only get in each other's way.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    logging.basicConfig(format="%(levelname)s: %(message)s")
-    logging.getLogger("streamd").setLevel(logging.INFO)
+    set_up_logs()
     try:
         app(prog_name="streamd")
     except (StreamdError, OSError) as error:

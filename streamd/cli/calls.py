@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from streamd.cli import connect
 from streamd.cli.options import Audio, Channel, Config, FalseAccept, Json, Profile, Speaker
 from streamd.cli.output import print_event
-from streamd.errors import StreamdError
 from streamd.settings import load_settings
 from streamd.wire.requests import check_id
 
@@ -26,23 +26,12 @@ def verify(
 ) -> None:
     """Judge a recording without a daemon. Exits 0 if it ends accepted, 1 if not, 2 on an error."""
     from streamd.audio import read_audio
-    from streamd.reporter import Reporter
-    from streamd.speakers import Speakers
-    from streamd_pipeline.call import Call
+    from streamd.speakers.verify import verify
 
     check_id("speaker_id", speaker)
     settings = load_settings(config, profile=profile, false_accept=false_accept)
-    pcm = read_audio(audio, channel)
-    with Speakers(settings) as speakers:
-        voiceprint = speakers.voiceprint(speaker)
-    if voiceprint is None:
-        raise StreamdError(f"{speaker!r} is not enrolled in {settings.folder.path}")
-    judged = Call(speakers.profile, speakers.policy)
-    reporter = Reporter(audio.name, speaker, speakers.profile.name, settings.valid_for_s)
-    for state in (judged.claim(voiceprint), *judged.push(pcm)):
-        print_event(reporter.event(state), as_json)
-    last = reporter.event(judged.finish(), "end")
-    print_event(last, as_json)
+    for last in verify(settings, speaker, audio.name, read_audio(audio, channel)):
+        print_event(last, as_json)
     raise typer.Exit(last.decision != "accept")
 
 
@@ -59,11 +48,10 @@ def call(
 ) -> None:
     """Play a file into the running daemon as a live call, and print its events."""
     from streamd.audio import read_audio
-    from streamd.client import Client
     from streamd.ingress.player import play
 
     call_id = call_id or str(uuid.uuid4())
-    with Client(load_settings(config).folder.path) as client:
+    with connect.daemon(config) as client:
         pcm = read_audio(audio, channel)
         for event in play(client, call_id, speaker, pcm, None if fast else 1, false_accept):
             print_event(event, as_json)
@@ -78,9 +66,7 @@ def claim(
     config: Config = None,
 ) -> None:
     """Say who a call claims to be."""
-    from streamd.client import Client
-
-    with Client(load_settings(config).folder.path) as client:
+    with connect.daemon(config) as client:
         event = client.claim(call_id, speaker, false_accept)
     if event:
         print_event(event, as_json, with_ids=True)
@@ -95,8 +81,6 @@ def lease(
     config: Config = None,
 ) -> None:
     """Start a call whose audio comes by RTP, and print the HOST:PORT to send it to."""
-    from streamd.client import Client
-
-    with Client(load_settings(config).folder.path) as client:
+    with connect.daemon(config) as client:
         host, port = client.lease(call_id, speaker)
     print(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")

@@ -16,4 +16,8 @@ Json = Annotated[bool, Option("--json", help="Print one JSON event per line, and
 FalseAccept = Annotated[
     float | None, Option(metavar="SHARE", help="A stricter share of impostor calls to accept.")
 ]
+Recordings = Annotated[list[Path] | None, Argument(help="Recordings of that voice alone.")]
+FromCall = Annotated[str | None, Option(metavar="CALL_ID", help="Listen to this live call.")]
+By = Annotated[str | None, Option(metavar="NAME", help="Who asks, for the audit trail.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 Seed = Annotated[int, Option(min=0, help="The same seed and audio give the same result.")]

@@ -1,24 +1,37 @@
 """How commands print events and tables."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
-from streamd.wire.events import DecisionEvent
+from streamd.wire.events import DecisionEvent, EnrolmentEvent
 
 
-def print_event(event: DecisionEvent, as_json: bool = False, with_ids: bool = False) -> None:
+def print_json(value: msgspec.Struct) -> None:
+    print(msgspec.json.encode(value).decode(), flush=True)
+
+
+def print_event(
+    event: DecisionEvent | EnrolmentEvent, as_json: bool = False, with_ids: bool = False
+) -> None:
     if as_json:
-        print(msgspec.json.encode(event).decode(), flush=True)
-        return
+        return print_json(event)
+    if isinstance(event, EnrolmentEvent):
+        how = event.message or f"{event.speech_s:g} s of speech"
+        return print(
+            f"enrolment of {event.speaker_id} from {event.call_id}: {event.state}, {how}",
+            flush=True,
+        )
     line = f"{event.audio_s:6.1f} s  {event.decision:9}  {event.reason:17}  llr {event.llr:+5.1f}"
     if with_ids:
         line += f"  {event.call_id} as {event.speaker_id or '-'}"
+    if event.watchlist_hit:
+        line += f"  sounds like {event.watchlist_hit}"
     print(line + ("  (end)" if event.final else ""), flush=True)
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
+def print_table(rows: Sequence[Sequence[str]], pad: Callable[[str, int], str] = str.rjust) -> None:
     """The first row is the header."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
-        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+        print("  ".join([name.ljust(widths[0]), *map(pad, cells, widths[1:])]).rstrip())

@@ -3,17 +3,23 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
-from concurrent.futures import Executor
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
+from streamd.daemon.feed import Feed
+from streamd.daemon.ledger import Ledger
+from streamd.daemon.live_call import Legacy, LiveCall
+from streamd.daemon.load import Load
+from streamd.daemon.metrics import Metrics
+from streamd.daemon.remote import Remote
+from streamd.daemon.workers import Workers, cores
 from streamd.errors import StreamdError
-from streamd.live_call import Legacy, LiveCall
 from streamd.reporter import Reporter
 from streamd.settings import Settings
-from streamd.speakers import Speakers
+from streamd.speakers.records import Standing
 from streamd.wire.events import DecisionEvent
-from streamd_pipeline.call import Call
+from streamd_pipeline.decision.state import Alarms, Reason, State
 
 log = logging.getLogger(__name__)
 
@@ -26,52 +32,73 @@ class _File:
 
     speaker_id: str | None = None
     false_accept: float | None = None
+    actor: str = "switch"
+    started: float | None = None
     legacy: asyncio.Future[Legacy] | None = None
-    expiry: float = 0
+    expiry: float = field(default=0, repr=False)
 
-    def claim(self, speaker_id: str | None, false_accept: float | None) -> None:
-        self.speaker_id = speaker_id or self.speaker_id
+    def claim(self, speaker_id: str | None, false_accept: float | None, actor: str) -> None:
+        if speaker_id:
+            self.speaker_id, self.actor = speaker_id, actor
         self.false_accept = min(filter(None, (false_accept, self.false_accept)), default=None)
 
 
 class Calls:
     def __init__(
-        self,
-        settings: Settings,
-        speakers: Speakers,
-        workers: Executor,
-        publish: Callable[[DecisionEvent], None],
+        self, settings: Settings, workers: Workers, ledger: Ledger, feed: Feed, metrics: Metrics
     ) -> None:
-        self._settings, self._speakers = settings, speakers
-        self._workers, self._publish = workers, publish
+        self.settings, self._workers, self._ledger = settings, workers, ledger
+        self._feed, self.metrics = feed, metrics
         self.live: dict[str, LiveCall] = {}
-        self._files: dict[str, _File] = {}  # of the live calls
+        self.load = Load(workers.count, cores())
+        self.is_closing = False
+        self._files: dict[LiveCall, _File] = {}  # until their last event is out
         self._expected: dict[str, _File] = {}  # oldest first
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._closing = False
+        self._by_worker: Counter[Remote] = Counter()
+        workers.on_death = self._fail_calls_of
 
-    def start(self, call_id: str, speaker_id: str | None, false_accept: float | None) -> LiveCall:
-        self._check_level(false_accept)
+    def start(
+        self,
+        call_id: str,
+        speaker_id: str | None,
+        false_accept: float | None,
+        actor: str = "switch",
+    ) -> LiveCall:
+        self.check_level(false_accept)
         if self._is_live(call_id):
             raise StreamdError(f"call {call_id!r} is already in progress", "call_exists")
-        if self._closing:
-            raise StreamdError("the daemon is stopping", "overloaded")
-        if len(self.live) >= self._settings.max_calls:
-            raise StreamdError(f"max_calls ({len(self.live)}) are in progress", "overloaded")
-        file = self._files[call_id] = self._expected.pop(call_id, _File())
-        file.claim(speaker_id, false_accept)
+        file = self._expected.get(call_id) or _File(actor=actor)
+        file.claim(speaker_id, false_accept, actor)
+        rung = self.load.choose(self._workers.ladder)
+        name = (rung or self._workers.ladder[-1]).name
+        reporter = Reporter(call_id, file.speaker_id, name, self.settings.valid_for_s)
+        reason = Reason.NOT_ENOUGH_SPEECH if file.speaker_id else Reason.NO_CLAIM
+        state = State(file.false_accept or self.settings.false_accept, Alarms(), reason=reason)
+        if (cause := self._refusal()) or not rung:
+            self.metrics.refusals.labels("overloaded").inc()
+            if file.legacy and file.legacy.done():
+                reporter.seq, alarms = file.legacy.result()
+                state = replace(state, alarms=alarms)
+            self._feed.publish(reporter.failure(state, "overloaded"))
+            raise StreamdError(cause or "the machine has no time for another call", "overloaded")
 
-        profile = self._speakers.profile
-        call = Call(profile, self._speakers.policy)
-        if file.false_accept is not None:
-            call.demand(file.false_accept)
-        reporter = Reporter(call_id, file.speaker_id, profile.name, self._settings.valid_for_s)
-        live = self.live[call_id] = LiveCall(call, reporter, self._workers, self._publish)
-        if file.speaker_id is not None:
-            live.claim(self._speakers, file.speaker_id, None)
-        task = asyncio.create_task(self._run(call_id, live, file.legacy))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._expected.pop(call_id, None)
+        file.started = file.started or time.time()
+        worker = min(self._workers.ready, key=self._by_worker.__getitem__)
+        live = self.live[call_id] = LiveCall(reporter, state, rung, worker, self)
+        self._files[live] = file
+        self._by_worker[worker] += 1
+        self.load.calls[rung.name] += 1
+        self.metrics.calls_started.labels(rung.name).inc()
+        live.legacy.add_done_callback(lambda _: self._forget(live))
+        if file.speaker_id:
+            self._look_up(live)
+        if file.false_accept:
+            live.demand(file.false_accept)
+        if file.legacy:
+            file.legacy.add_done_callback(lambda done: live.open(done.result()))
+        else:
+            live.open(Legacy(0, Alarms()))
         return live
 
     def get(self, call_id: str) -> LiveCall:
@@ -80,32 +107,92 @@ class Calls:
         return self.live[call_id]
 
     def claim(
-        self, call_id: str, speaker_id: str, false_accept: float | None
+        self, call_id: str, speaker_id: str, false_accept: float | None, actor: str = "switch"
     ) -> asyncio.Future[DecisionEvent] | None:
         """The state under the claim, or None if the claim has to wait for its call."""
-        self._check_level(false_accept)
         if self._is_live(call_id):
-            self._files[call_id].claim(speaker_id, false_accept)
-            return self.live[call_id].claim(self._speakers, speaker_id, false_accept)
+            live = self.live[call_id]
+            self._files[live].claim(speaker_id, false_accept, actor)
+            if false_accept:
+                live.demand(false_accept)
+            return self._look_up(live)
         file = self._expected.pop(call_id, _File())
-        file.claim(speaker_id, false_accept)
+        file.claim(speaker_id, false_accept, actor)
         self._expect(call_id, file)
         return None
 
+    def claimed(self) -> set[str]:
+        return {file.speaker_id for file in self._files.values() if file.speaker_id}
+
+    def review(self, standings: Mapping[str, Standing]) -> list[asyncio.Future[DecisionEvent]]:
+        """Looks again at each claim whose speaker has changed in the store."""
+        return [
+            self._look_up(live)
+            for live, file in self._files.items()
+            if file.speaker_id
+            and not live.ended_by
+            and (not live.standing or _differs(live.standing, standings.get(file.speaker_id)))
+        ]
+
+    def configure(self, settings: Settings) -> None:
+        if settings.false_accept < self.settings.false_accept:
+            for live in self.live.values():
+                live.demand(settings.false_accept)
+        self.settings = settings
+
+    def check_level(self, false_accept: float | None) -> None:
+        if false_accept is not None and false_accept > self.settings.false_accept:
+            raise StreamdError(
+                f"a call may only be stricter than the site's false_accept of "
+                f"{self.settings.false_accept:g}"
+            )
+
     def tick(self) -> None:
+        now, longest_s = time.monotonic(), self.settings.max_call_s
+        self.load.tick()
         for live in self.live.values():
-            if not live.ended_by:
+            if live.ended_by:
+                continue
+            if now - live.started > longest_s or live.heard_s > longest_s:
+                live.end("too_long")
+            else:
                 live.keep_fresh()
-        now = time.monotonic()
         while self._expected and next(iter(self._expected.values())).expiry <= now:
             del self._expected[next(iter(self._expected))]
 
-    async def close(self) -> None:
-        self._closing = True
-        for live in self.live.values():
-            if not live.ended_by:
-                live.end("shutdown")
-        await asyncio.gather(*self._tasks)
+    async def close(self, patience_s: float) -> None:
+        """Every call gets a last event, even if its worker or the store does not answer."""
+        for live in list(self._files):
+            live.end("shutdown")
+        if self._files:
+            await asyncio.wait([live.legacy for live in self._files], timeout=patience_s)
+        for live in list(self._files):
+            live.fail("the daemon is stopping")
+        await asyncio.sleep(0)
+
+    def announce(self, call: LiveCall, event: DecisionEvent) -> None:
+        self._feed.publish(event)
+        self.metrics.decided(event)
+
+    def worked(self, call: LiveCall, audio_s: float, busy_s: float, waited_s: float) -> None:
+        self.load.note(call.rung.name, busy_s, audio_s)
+        if audio_s:
+            self.metrics.latency.observe(waited_s)
+
+    def _refusal(self) -> str | None:
+        if self.is_closing:
+            return "the daemon is stopping"
+        if len(self.live) >= self.settings.max_calls:
+            return f"max_calls ({len(self.live)}) are in progress"
+        return None if self._workers.ready else "no worker is running"
+
+    def _look_up(self, live: LiveCall) -> asyncio.Future[DecisionEvent]:
+        file = self._files[live]
+        assert file.speaker_id and file.started
+        found = self._ledger.look_up(
+            file.speaker_id, live.rung.models, live.latest.call_id, file.started
+        )
+        return live.claim(file.speaker_id, found)
 
     def _is_live(self, call_id: str) -> bool:
         self._retire(call_id)
@@ -116,27 +203,29 @@ class Calls:
         live = self.live.get(call_id)
         if live and live.ended_by:
             del self.live[call_id]
-            file = self._files.pop(call_id)
             if live.ended_by != "end":  # a stream that merely closed may have been transferred
-                file.legacy = live.legacy
-                self._expect(call_id, file)
+                self._expect(call_id, replace(self._files[live], legacy=live.legacy))
 
     def _expect(self, call_id: str, file: _File) -> None:
-        file.expiry = time.monotonic() + self._settings.claim_wait_s
+        file.expiry = time.monotonic() + self.settings.claim_wait_s
         self._expected[call_id] = file
         if len(self._expected) > _MOST_EXPECTED:
             del self._expected[next(iter(self._expected))]
 
-    def _check_level(self, false_accept: float | None) -> None:
-        if false_accept is not None and false_accept > self._settings.false_accept:
-            raise StreamdError(
-                f"a call may only be stricter than the site's false_accept of "
-                f"{self._settings.false_accept:g}"
-            )
+    def _forget(self, live: LiveCall) -> None:
+        event = live.latest
+        self._retire(event.call_id)
+        self._by_worker -= Counter([live.worker])
+        self.load.calls[live.rung.name] -= 1
+        self._ledger.note_call(event, self._files.pop(live).actor, live.rung.version, live.standing)
+        log.debug("call %r ended by %s as %s", event.call_id, live.ended_by, event.decision)
 
-    async def _run(
-        self, call_id: str, live: LiveCall, earlier: asyncio.Future[Legacy] | None
-    ) -> None:
-        await live.run(earlier)
-        self._retire(call_id)
-        log.debug("call %r ended by %s as %s", call_id, live.ended_by, live.latest.decision)
+    def _fail_calls_of(self, worker: Remote) -> None:
+        for live in [live for live in self._files if live.worker is worker]:
+            live.fail("its worker ended")
+
+
+def _differs(held: Standing, stored: Standing | None) -> bool:
+    if held.reason in (Reason.ENROLLED_THIS_CALL, Reason.NEEDS_ENROLMENT):
+        held = replace(held, reason=None)  # the store knows nothing of these two
+    return held != stored

@@ -1,87 +1,96 @@
-"""The control socket: calls and their audio, enrolment, and questions about state."""
+"""A control socket: tells who sent each request, and ties calls to their connections."""
 
 import asyncio
-import logging
+import re
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import lru_cache
 
 import msgspec
-import numpy as np
 import zmq
 import zmq.asyncio
 from zmq.utils.monitor import parse_monitor_message
 
-from streamd.calls import Calls
+from streamd.access import Role, Sender, user_name
+from streamd.daemon.live_call import LiveCall
+from streamd.daemon.operations import Operations
+from streamd.daemon.sockets import Sockets
 from streamd.errors import StreamdError
-from streamd.live_call import LiveCall
-from streamd.speakers import Speakers
+from streamd.home import CONTROL
 from streamd.wire import requests
-from streamd.wire.events import DecisionEvent, Heartbeat
-from streamd.wire.requests import Reply, Request
+from streamd.wire.requests import OK, Reply, Request
 
-log = logging.getLogger(__name__)
-
-_OK = Reply(ok=True)
 _SLOW_DOWN_S = 2
 """Seconds of a call's audio that may wait before its sender's reply does."""
 _STOP_READING_S = 30
 """The same for a sender that does not wait for replies: the socket is not read for a moment."""
-_MOST_WAITING_REPLIES = 10_000
+_MOST_WAITING_REPLIES, _MESSAGES_AT_ONCE = 10_000, 64
+_MORE, _NOW = int(zmq.SNDMORE), int(zmq.DONTWAIT)
+_RECEIVE, _SEND = zmq.backend.Socket.recv, zmq.backend.Socket.send  # without asyncio's futures
 
 
 @dataclass(frozen=True)
-class _Sender:
+class _Line:
     identity: bytes
     descriptor: int
     connection: object
     """Descriptors are reused, so each connection gets an object of its own."""
 
 
+def open_controls(sockets: Sockets, operations: Operations) -> list["Control"]:
+    """The owner's comes last, since it is the sign that the daemon is there."""
+
+    def keyed(frame: zmq.Frame) -> Sender:
+        if sender := sockets.keys.by_public_key(str(frame.get("User-Id"))):
+            return sender
+        raise StreamdError("this key has been revoked", "forbidden")
+
+    def router(most_bytes: int) -> zmq.asyncio.Socket:
+        socket = sockets.context.socket(zmq.ROUTER)
+        # A larger frame drops the connection without a word; up to here we can say what is wrong.
+        socket.maxmsgsize, socket.rcvhwm = 2 * most_bytes, 64
+        return socket
+
+    controls = []
+    if sockets.settings.control_tcp:
+        controls.append(Control(socket := router(requests.MOST_AUDIO_BYTES), operations, keyed))
+        sockets.bind_curve(socket, "control_tcp")
+    if sockets.settings.shared_folder:
+        socket = router(requests.MOST_JSON_BYTES)
+        socket.sndhwm = 16  # replies about all calls are large
+        controls.append(Control(socket, operations, lambda frame: _local(frame, Role.read)))
+        sockets.bind_shared(socket, CONTROL)
+    socket = router(requests.MOST_AUDIO_BYTES)
+    controls.append(Control(socket, operations, lambda frame: _local(frame, Role.manage)))
+    sockets.bind_own(socket, CONTROL)
+    return controls
+
+
 class Control:
     def __init__(
-        self,
-        context: zmq.asyncio.Context,
-        endpoint: str,
-        calls: Calls,
-        speakers: Speakers,
-        enrolments: Executor,
-        status: Callable[[], Heartbeat],
-        lease: Callable[[requests.Lease], Reply],
+        self, socket: zmq.asyncio.Socket, operations: Operations, who: Callable[[zmq.Frame], Sender]
     ) -> None:
-        self._calls, self._speakers, self._status = calls, speakers, status
-        self._enrolments, self._lease = enrolments, lease
-        self._socket = context.socket(zmq.ROUTER)
-        # A larger frame drops the connection without a word; up to here we can say what is wrong.
-        self._socket.maxmsgsize = 2 * requests.MOST_AUDIO_BYTES
-        self._socket.rcvhwm = 64
-        self._socket.linger = 1000
-        self._monitor = self._socket.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
+        self._socket, self._operations, self._calls = socket, operations, operations.calls
+        self._who = who
+        self._monitor = socket.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
         self._monitor_now: zmq.Socket[bytes] = zmq.Socket.shadow(self._monitor)
-        self._socket.bind(endpoint)
         self._connections: dict[int, object] = {}
-        self._senders: dict[LiveCall, _Sender] = {}
+        self._lines: dict[LiveCall, _Line] = {}
         self._abandoned: set[LiveCall] = set()
         self._waiting: set[asyncio.Task[None]] = set()
 
     async def serve(self) -> None:
         while True:
-            frames = await self._socket.recv_multipart(copy=False)
-            parts = [frame.bytes for frame in frames]
-            # REQ sockets end their envelope with an empty frame; a DEALER need not send one.
-            body = next((at + 1 for at in (1, 2) if _is_delimiter(parts, at)), 1)
-            try:
-                request, audio = requests.parse_request(parts[body:])
-                answer = await self._handle(request, audio, parts[0], frames[-1])
-            except Exception as error:
-                answer = _refusal(error)
-            if isinstance(answer, Reply):
-                self._reply(parts[:body], answer)
-            else:
-                task = asyncio.create_task(self._reply_later(parts[:body], answer))
-                self._waiting.add(task)
-                task.add_done_callback(self._waiting.discard)
-            # While messages wait, receiving never yields to the calls or the timer.
+            await self._socket.poll()
+            for _ in range(_MESSAGES_AT_ONCE):
+                try:
+                    frames = [_RECEIVE(self._socket, _NOW, False)]
+                except zmq.Again:
+                    break
+                while frames[-1].more:
+                    frames.append(_RECEIVE(self._socket, _NOW, False))
+                await self._take(frames)
+            # While messages wait, polling never yields to the calls or the timer.
             await asyncio.sleep(0)
             if len(self._waiting) >= _MOST_WAITING_REPLIES:
                 await asyncio.wait(self._waiting, return_when=asyncio.FIRST_COMPLETED)
@@ -89,64 +98,72 @@ class Control:
     def end_abandoned_calls(self) -> None:
         """Ends a call once its sender is gone and a whole tick has brought nothing more from it."""
         self._note_connections()
-        for live, sender in list(self._senders.items()):
+        for live, line in list(self._lines.items()):
             if live.ended_by:
-                del self._senders[live]
+                del self._lines[live]
                 self._abandoned.discard(live)
             elif live in self._abandoned:
                 live.end("sender_gone")
-            elif self._connections.get(sender.descriptor) is not sender.connection:
+            elif self._connections.get(line.descriptor) is not line.connection:
                 self._abandoned.add(live)
 
-    async def close(self) -> None:
-        await asyncio.gather(*self._waiting)
+    async def close(self, patience_s: float) -> None:
+        if self._waiting:
+            await asyncio.wait(self._waiting, timeout=patience_s)
+        for task in self._waiting:
+            task.cancel()
         self._socket.disable_monitor()
 
-    async def _handle(
-        self, request: Request, audio: Sequence[bytes], identity: bytes, frame: zmq.Frame
-    ) -> Reply | Awaitable[Reply]:
-        match request:
-            case requests.Audio(call_id):
-                live = self._calls.get(call_id)
-                if live not in self._senders or self._senders[live].identity != identity:
-                    raise StreamdError(f"another sender started {call_id!r}", "not_your_call")
-                live.audio(audio[0])
-                while live.is_behind(_STOP_READING_S):
-                    self._abandoned.clear()  # their senders' last messages may be unread
-                    await live.catch_up(_STOP_READING_S)
-                self._abandoned.discard(live)
-                return _caught_up(live) if live.is_behind(_SLOW_DOWN_S) else _OK
-            case requests.Start(call_id, speaker_id, false_accept):
-                live = self._calls.start(call_id, speaker_id, false_accept)
-                self._note_connections()
-                descriptor = frame.get(zmq.SRCFD)
-                connection = self._connections.get(descriptor, object())
-                self._senders[live] = _Sender(identity, descriptor, connection)
-                return _OK
-            case requests.Claim(call_id, speaker_id, false_accept):
-                claimed = self._calls.claim(call_id, speaker_id, false_accept)
-                return _with_call(claimed) if claimed else _OK
-            case requests.Hold(call_id, held):
-                return _with_call(self._calls.get(call_id).hold(held, by="control"))
-            case requests.End(call_id):
-                return _with_call(self._calls.get(call_id).end("end"))
-            case requests.Lease():
-                return self._lease(request)
-            case requests.Enroll():
-                return self._enrol(request, audio)
-            case requests.State(None):
-                return Reply(ok=True, calls=[live.latest for live in self._calls.live.values()])
-            case requests.State(str(call_id)):
-                return Reply(ok=True, call=self._calls.get(call_id).latest)
-            case _:
-                return Reply(ok=True, status=self._status())
+    async def _take(self, frames: list[zmq.Frame]) -> None:
+        parts = [frame.bytes for frame in frames]
+        # REQ sockets end their envelope with an empty frame; a DEALER need not send one.
+        body = 2 if _is_delimiter(parts, 1) else 3 if _is_delimiter(parts, 2) else 1
+        try:
+            request, audio = requests.parse_request(parts[body:])
+            sender = self._who(frames[-1])
+            self._operations.admit(request, sender)
+            if isinstance(request, requests.Audio):
+                answer = await self._hear(request.call_id, audio[0], parts[0])
+            else:
+                answer = self._handle(request, audio, sender, parts[0], frames[-1])
+        except Exception as error:
+            answer = self._operations.refusal(error)
+        if isinstance(answer, Reply):
+            for part in parts[:body]:
+                _SEND(self._socket, part, _MORE)  # ROUTER never blocks
+            _SEND(self._socket, msgspec.json.encode(answer))
+        else:
+            task = asyncio.create_task(self._reply_later(parts[:body], answer))
+            self._waiting.add(task)
+            task.add_done_callback(self._waiting.discard)
 
-    async def _enrol(self, request: requests.Enroll, audio: Sequence[bytes]) -> Reply:
-        recordings = [np.frombuffer(frame, "<i2") for frame in audio]
-        speech_s = await asyncio.get_running_loop().run_in_executor(
-            self._enrolments, self._speakers.enrol, request.speaker_id, recordings, request.replace
-        )
-        return Reply(ok=True, speech_s=speech_s)
+    async def _hear(self, call_id: str, pcm: bytes, identity: bytes) -> Reply | Awaitable[Reply]:
+        live = self._calls.get(call_id)
+        if live not in self._lines or self._lines[live].identity != identity:
+            raise StreamdError(f"another sender started {call_id!r}", "not_your_call")
+        while live.is_behind(_STOP_READING_S):
+            self._abandoned.clear()  # their senders' last messages may be unread
+            await live.catch_up(_STOP_READING_S)
+        self._abandoned.discard(live)
+        live.audio(pcm)
+        return _caught_up(live) if live.is_behind(_SLOW_DOWN_S) else OK
+
+    def _handle(
+        self,
+        request: Request,
+        audio: Sequence[bytes],
+        sender: Sender,
+        identity: bytes,
+        frame: zmq.Frame,
+    ) -> Reply | Awaitable[Reply]:
+        if not isinstance(request, requests.Start):
+            return self._operations.perform(request, audio, sender)
+        actor = requests.actor_of(request, sender.name)
+        live = self._calls.start(request.call_id, request.speaker_id, request.false_accept, actor)
+        self._note_connections()
+        descriptor = frame.get(zmq.SRCFD)
+        self._lines[live] = _Line(identity, descriptor, self._connections.get(descriptor, object()))
+        return OK
 
     def _note_connections(self) -> None:
         while self._monitor_now.poll(0):
@@ -156,14 +173,23 @@ class Control:
             else:
                 self._connections.pop(message["value"], None)
 
-    def _reply(self, envelope: list[bytes], reply: Reply) -> None:
-        self._socket.send_multipart([*envelope, msgspec.json.encode(reply)])  # ROUTER never blocks
-
     async def _reply_later(self, envelope: list[bytes], answer: Awaitable[Reply]) -> None:
         try:
-            self._reply(envelope, await answer)
+            reply = await answer
         except Exception as error:
-            self._reply(envelope, _refusal(error))
+            reply = self._operations.refusal(error)
+        await self._socket.send_multipart([*envelope, msgspec.json.encode(reply)])
+
+
+def _local(frame: zmq.Frame, role: Role) -> Sender:
+    return _user(str(frame.get("Peer-Address")), role)
+
+
+@lru_cache(maxsize=1024)
+def _user(address: str, role: Role) -> Sender:
+    """On Linux, ZeroMQ gives a local peer's address as HOST:UID:GID:PID."""
+    uid = re.search(r":(\d+):\d+:\d+$", address)
+    return Sender(user_name(int(uid[1])) if uid else "a local user", role)
 
 
 def _is_delimiter(parts: Sequence[bytes], at: int) -> bool:
@@ -173,15 +199,4 @@ def _is_delimiter(parts: Sequence[bytes], at: int) -> bool:
 
 async def _caught_up(live: LiveCall) -> Reply:
     await live.catch_up(_SLOW_DOWN_S)
-    return _OK
-
-
-async def _with_call(event: Awaitable[DecisionEvent]) -> Reply:
-    return Reply(ok=True, call=await event)
-
-
-def _refusal(error: Exception) -> Reply:
-    if isinstance(error, StreamdError):
-        return Reply(ok=False, error=error.code, message=str(error))
-    log.error("a request failed", exc_info=error)
-    return Reply(ok=False, error="internal", message="the request failed; see the daemon's log")
+    return OK

@@ -1,33 +1,90 @@
-"""The socket that decisions and heartbeats go out on."""
+"""The sockets that events go out on."""
 
+import asyncio
+import logging
 from collections.abc import Callable
 
 import msgspec
 import zmq
 import zmq.asyncio
 
-from streamd.wire.events import HEARTBEAT_TOPIC, DecisionEvent, Heartbeat, decision_topic
+from streamd.daemon.sockets import Sockets
+from streamd.errors import StreamdError
+from streamd.home import FEED
+from streamd.wire.events import HEARTBEAT_TOPIC, Event, Heartbeat, topic_of
+
+log = logging.getLogger(__name__)
 
 _BACKLOG_EVENTS = 20_000  # for each subscriber; one that falls further behind loses events
+_GREETING_PAUSE_S = 0.01
+_MORE = int(zmq.SNDMORE)
 
 
 class Feed:
-    def __init__(self, context: zmq.asyncio.Context, endpoint: str) -> None:
+    def __init__(self, sockets: Sockets, heartbeat: Callable[[], Heartbeat]) -> None:
+        self._sockets, self._heartbeat = sockets, heartbeat
+        self._open: dict[zmq.asyncio.Socket, asyncio.Task[None]] = {}
+        self._remote: zmq.asyncio.Socket | None = None
+        self._admitted = set(sockets.keys.senders())
+        self.taps: set[Callable[[Event, bytes], object]] = set()
+        """Each is given every event, and its JSON."""
+        local = self._socket()
+        sockets.bind_own(local, FEED)
+        if sockets.settings.shared_folder:
+            sockets.bind_shared(local, FEED)
+        self._serve(local)
+        if sockets.settings.feed_tcp:
+            self._open_remote()
+
+    def publish(self, event: Event) -> None:
+        topic, body = topic_of(event), msgspec.json.encode(event)
+        for socket in self._open:
+            # PUB never blocks, so it can go without the asyncio wrapper and its futures.
+            zmq.backend.Socket.send(socket, topic, _MORE)
+            zmq.backend.Socket.send(socket, body)
+        for tap in self.taps:
+            tap(event, body)
+
+    def tick(self) -> None:
+        """ZeroMQ cannot drop one subscriber, so when a key is revoked all have to come back."""
+        admitted, self._admitted = self._admitted, set(self._sockets.keys.senders())
+        if self._remote and admitted - self._admitted:
+            self._open.pop(self._remote).cancel()
+            self._remote.close(0)
+            self._remote = None
+        elif self._sockets.settings.feed_tcp and not self._remote:
+            try:
+                self._open_remote()
+            except StreamdError as error:
+                log.error("%s", error)
+        for socket in self._open:
+            socket.get(zmq.EVENTS)  # wakes `_greet` if a send has taken its signal
+
+    def close(self) -> None:
+        for task in self._open.values():
+            task.cancel()
+
+    def _open_remote(self) -> None:
+        socket = self._socket()
+        self._sockets.bind_curve(socket, "feed_tcp")
+        self._serve(socket)
+        self._remote = socket
+
+    def _socket(self) -> zmq.asyncio.Socket:
         # To subscribers, XPUB is PUB. It also tells us when one arrives.
-        self._socket = context.socket(zmq.XPUB)
-        self._socket.xpub_verbose = 1
-        self._socket.sndhwm = _BACKLOG_EVENTS
-        self._socket.maxmsgsize = 4096
-        self._socket.linger = 1000
-        self._socket.bind(endpoint)
+        socket = self._sockets.context.socket(zmq.XPUB)
+        socket.xpub_verbose, socket.sndhwm, socket.maxmsgsize = 1, _BACKLOG_EVENTS, 4096
+        return socket
 
-    def publish(self, event: DecisionEvent | Heartbeat) -> None:
-        topic = HEARTBEAT_TOPIC if isinstance(event, Heartbeat) else decision_topic(event.call_id)
-        self._socket.send_multipart([topic, msgspec.json.encode(event)])  # PUB never blocks
+    def _serve(self, socket: zmq.asyncio.Socket) -> None:
+        self._open[socket] = asyncio.create_task(self._greet(socket))
 
-    async def greet(self, heartbeat: Callable[[], Heartbeat]) -> None:
+    async def _greet(self, socket: zmq.asyncio.Socket) -> None:
         """Answers each subscription to heartbeats with one, which proves that it is in place."""
         while True:
-            message = await self._socket.recv()
-            if message.startswith(b"\x01") and HEARTBEAT_TOPIC.startswith(message[1:]):
-                self.publish(heartbeat())
+            messages = [await socket.recv()]
+            while len(messages) < 1000 and await socket.poll(0):
+                messages.append(await socket.recv())
+            if any(m.startswith(b"\x01") and HEARTBEAT_TOPIC.startswith(m[1:]) for m in messages):
+                self.publish(self._heartbeat())
+            await asyncio.sleep(_GREETING_PAUSE_S)  # a subscriber cannot flood the others

@@ -1,116 +1,200 @@
-"""Starts the daemon's parts, keeps time for them, and stops them in order."""
+"""Joins the daemon's parts, keeps time for them, reloads them, and stops them in order."""
 
 import asyncio
-import fcntl
+import gc
 import itertools
 import logging
-import os
-import resource
 import signal
-import socket
-from collections.abc import Coroutine, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
 from importlib.metadata import version
 
-import zmq.asyncio
-
-from streamd.calls import Calls
-from streamd.control import Control
+from streamd.access import Keys
+from streamd.daemon import systemd
+from streamd.daemon.calls import Calls
+from streamd.daemon.control import Control, open_controls
+from streamd.daemon.enrolments import Enrolments
+from streamd.daemon.feed import Feed
+from streamd.daemon.ledger import Ledger
+from streamd.daemon.metrics import Metrics
+from streamd.daemon.operations import Operations
+from streamd.daemon.sockets import Sockets
+from streamd.daemon.workers import TICKS_PER_S, Workers
 from streamd.errors import StreamdError
-from streamd.feed import Feed
-from streamd.home import Home
 from streamd.ingress.listeners import listening
-from streamd.settings import Settings
-from streamd.speakers import Speakers
-from streamd.wire.events import Heartbeat, now
-from streamd_pipeline.call import warm_up
+from streamd.ingress.network import Address
+from streamd.logs import set_up_logs
+from streamd.settings import NEED_A_RESTART, Settings
+from streamd.speakers.records import Records
+from streamd.wire.events import Heartbeat, timestamp
 
 log = logging.getLogger(__name__)
 
-_TICKS_PER_S = 4
+_PATIENCE_S = 5  # for each part of the last work, once the calls' own time is up
 
 
-def serve(settings: Settings) -> None:
-    """Runs until SIGINT or SIGTERM."""
-    os.umask(0o077)  # sockets and store are the owner's alone, whatever the folder allows
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with suppress(ValueError, OSError):  # a SIPREC call holds four sockets
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with _only_daemon(settings.folder), Speakers(settings) as speakers:
-        warm_up(speakers.profile)
-        log.info("profile %s, state folder %s", speakers.profile.name, settings.folder.path)
-        if speakers.profile.name == "embedded":
+class Service:
+    def __init__(self, settings: Settings, read: Callable[[], Settings], workers: Workers) -> None:
+        self._settings, self._read_settings, self._workers = settings, read, workers
+        self._started, self._version = timestamp(time.time()), version("streamd")
+        self._keys, self._metrics = Keys(settings.folder), Metrics()
+        self._signals: asyncio.Queue[int] = asyncio.Queue()
+        self._reloading = asyncio.Lock()
+
+    async def run(self, workers_started: Awaitable[None]) -> None:
+        settings, workers = self._settings, self._workers
+        async with AsyncExitStack() as stack:
+            self._ledger = ledger = Ledger(Records(settings), workers)
+            stack.callback(ledger.close)
+            sockets = Sockets(settings, self._keys)
+            stack.callback(sockets.close)
+            await workers_started
+            self._feed = feed = Feed(sockets, self._status)
+            stack.callback(feed.close)
+            self._calls = calls = Calls(settings, workers, ledger, feed, self._metrics)
+            await ledger.sync(calls)  # no call is taken before the watchlist is in place
+            self._listeners = await stack.enter_async_context(listening(settings, calls))
+            enrolments = Enrolments(calls, workers, ledger, feed)
+            operations = Operations(
+                calls,
+                workers,
+                ledger,
+                enrolments,
+                self._status,
+                self._listeners.lease,
+                self._reload,
+            )
+            if settings.http:
+                from streamd.web.server import listen
+
+                door = self._listeners.door("http", "http_peers")
+                await stack.enter_async_context(listen(door, operations, feed, self._keys))
+            self._add_gauges()
+            controls = open_controls(sockets, operations)
+            await self._serve(controls)
+            await calls.close(_PATIENCE_S)
+            if enrolments.tasks:
+                await asyncio.wait(enrolments.tasks, timeout=_PATIENCE_S)
+            await asyncio.gather(*(control.close(_PATIENCE_S) for control in controls))
+            try:
+                await ledger.flush()
+            except StreamdError as error:
+                log.error("the last calls are missing from the audit trail: %s", error)
+        log.info("stopped")
+
+    async def _serve(self, controls: list[Control]) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, self._signals.put_nowait, number)
+        jobs = [
+            self._keep_time(controls),
+            self._ledger.follow(self._calls),
+            self._ledger.keep_house(),
+        ]
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(job) for job in (*jobs, *(c.serve() for c in controls))]
+            gc.freeze()
+            self._announce()
+            while await self._signals.get() == signal.SIGHUP:
+                with suppress(StreamdError):  # it has been logged
+                    await self._reload()
+            await self._drain()
+            for task in tasks:
+                task.cancel()
+
+    def _announce(self) -> None:
+        first, *cheaper = (rung.name for rung in self._workers.ladder)
+        log.info("profile %s, state folder %s", first, self._settings.folder.path)
+        log.info(
+            "workers: %d; under load: %s",
+            self._workers.count,
+            ", then ".join([*cheaper, "refusal"]),
+        )
+        if first == "embedded":
             log.info("`streamd models pull` installs the accurate profile, which errs less")
-        asyncio.run(_run(settings, speakers))
+        log.info("ready")
+        systemd.notify("READY=1")
 
+    async def _drain(self) -> None:
+        """Gives the live calls their time. A second signal cuts it short."""
+        systemd.notify("STOPPING=1")
+        self._calls.is_closing, deadline = True, time.monotonic() + self._settings.drain_s
+        systemd.notify(f"EXTEND_TIMEOUT_USEC={int((self._settings.drain_s + 30) * 1e6)}")
+        if self._calls.live:
+            log.info("stopping: %d calls have %g s", len(self._calls.live), self._settings.drain_s)
+        while self._calls.live and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+            if not self._signals.empty() and self._signals.get_nowait() != signal.SIGHUP:
+                return
 
-async def _run(settings: Settings, speakers: Speakers) -> None:
-    home, started, release = settings.folder, now(), version("streamd")
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async def _reload(self) -> None:
+        """All is checked before anything is changed."""
+        async with self._reloading:
+            try:
+                new = self._read_settings()
+                if fixed := [
+                    k for k in NEED_A_RESTART if getattr(new, k) != getattr(self._settings, k)
+                ]:
+                    raise StreamdError(f"a change of {', '.join(fixed)} needs a restart")
+                changes = [door.prepare(new) for door in self._listeners.doors]
+                await self._workers.survey(new)
+            except (StreamdError, OSError) as error:
+                log.error("the old settings stay: %s", error)
+                raise StreamdError(f"the old settings stay: {error}") from None
+            for apply in changes:
+                apply()
+            self._settings = self._ledger.records.settings = new
+            set_up_logs(new.log_level, new.log_format)
+            self._keys.read()
+            self._calls.configure(new)
+            await self._workers.configure(new)
+            log.info("reloaded")
 
-    def status() -> Heartbeat:
+    async def _keep_time(self, controls: list[Control]) -> None:
+        for tick in itertools.count():
+            for part in (self._workers, self._calls, self._listeners, self._feed):
+                part.tick()
+            if systemd.has_watchdog() and self._workers.are_working:
+                systemd.notify("WATCHDOG=1")
+            if tick % TICKS_PER_S == 0:
+                for control in controls:
+                    control.end_abandoned_calls()
+                self._feed.publish(status := self._status())
+                text = f"{status.state}: {status.calls} calls, load {status.load:.0%}"
+                systemd.notify(f"STATUS={text}, profile {status.profile}")
+            await asyncio.sleep(1 / TICKS_PER_S)
+
+    def _status(self) -> Heartbeat:
+        calls, feed_tcp = self._calls, self._settings.feed_tcp
+        troubles = {
+            "stopping": calls.is_closing,
+            "no_worker": not self._workers.are_working,
+            "no_store": not self._ledger.is_reachable,
+            "overloaded": calls.load.is_full or len(calls.live) >= self._settings.max_calls,
+        }
         return Heartbeat(
-            time=now(),
-            started=started,
-            version=release,
-            profile=speakers.profile.name,
+            time=timestamp(time.time()),
+            started=self._started,
+            version=self._version,
+            state=next((name for name, holds in troubles.items() if holds), "ready"),
+            profile=self._workers.ladder[0].name,
             calls=len(calls.live),
-            valid_for_s=settings.valid_for_s,
+            load=round(calls.load.share, 3),
+            valid_for_s=self._settings.valid_for_s,
+            feed_port=Address.parse(feed_tcp).ports[0] if feed_tcp else None,
         )
 
-    async def keep_time() -> None:
-        for tick in itertools.count():
-            calls.tick()
-            listeners.tick()
-            if tick % _TICKS_PER_S == 0:
-                control.end_abandoned_calls()
-                feed.publish(status())
-            await asyncio.sleep(1 / _TICKS_PER_S)
-
-    context = zmq.asyncio.Context()
-    try:
-        with ThreadPoolExecutor(2) as workers, ThreadPoolExecutor(1) as enrolments:
-            feed = Feed(context, home.feed)
-            calls = Calls(settings, speakers, workers, feed.publish)
-            async with listening(settings, calls) as listeners:
-                control = Control(
-                    context, home.control, calls, speakers, enrolments, status, listeners.lease
-                )
-                await _until(stop, control.serve(), feed.greet(status), keep_time())
-                await calls.close()
-                await control.close()
-    finally:
-        context.destroy()
-    log.info("stopped")
-
-
-async def _until(stop: asyncio.Event, *jobs: Coroutine[None, None, None]) -> None:
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(job) for job in jobs]
-        log.info("ready")
-        _notify_systemd("READY=1")
-        await stop.wait()
-        _notify_systemd("STOPPING=1")
-        for task in tasks:
-            task.cancel()
-
-
-@contextmanager
-def _only_daemon(home: Home) -> Iterator[None]:
-    """ZeroMQ would take over the sockets of a running daemon without a word."""
-    home.create()
-    with (home.path / "daemon.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StreamdError(f"another daemon is already running in {home.path}") from None
-        yield
-
-
-def _notify_systemd(message: str) -> None:
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-            sender.sendto(message.encode(), "\0" + address[1:] if address[0] == "@" else address)
+    def _add_gauges(self) -> None:
+        live, workers = self._calls.live, self._workers
+        gauges: dict[tuple[str, str], Callable[[], float]] = {
+            ("calls", "Calls in progress."): lambda: len(live),
+            ("load", "The share of the machine that they need."): lambda: self._calls.load.share,
+            ("backlog_seconds", "Audio that waits, of all calls."): lambda: sum(
+                call.backlog_s for call in live.values()
+            ),
+            ("workers", "Scoring processes that are running."): lambda: len(workers.ready),
+            ("worker_restarts", "Scoring processes that were replaced."): lambda: workers.restarts,
+            ("store_up", "Whether the store can be read."): lambda: self._ledger.is_reachable,
+        }
+        for (name, meaning), measure in gauges.items():
+            self._metrics.gauge(name, meaning).set_function(measure)

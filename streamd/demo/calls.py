@@ -1,43 +1,110 @@
-"""`streamd demo`: a real daemon, one enrolment and three calls."""
+"""`streamd demo`: a real daemon, one enrolment, and calls that go as they do in life."""
 
+import itertools
+import signal
+import sys
 import tempfile
-from collections.abc import Callable
+import threading
+import time
+import webbrowser
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from streamd.access import Keys, Role
 from streamd.audio import read_audio
 from streamd.client import Client, DecisionEvent
 from streamd.demo import VOICES
-from streamd.demo.launch import launched
+from streamd.demo.launch import free_port, launched
 from streamd.errors import StreamdError
+from streamd.home import Home
 from streamd.ingress.player import play
-from streamd_pipeline.units import SAMPLE_RATE
+from streamd_pipeline.units import SAMPLE_RATE, TICK_SAMPLES, Pcm, seconds, to_bytes
 
 _SPEED = 6
 _PART = 12 * SAMPLE_RATE
 
 
+class _Story(NamedTuple):
+    name: str
+    text: str
+    pcm: Pcm
+    ending: str
+
+
 def run_demo(show: Callable[[DecisionEvent], None]) -> None:
-    allison, carlo = (read_audio(VOICES / f"{name}.ogg") for name in ("allison-call", "carlo"))
+    allison, carlo = _voice("allison-call"), _voice("carlo")
     takeover = np.concatenate([allison[-2 * _PART : -_PART], carlo[-_PART:]])
-    calls = [
-        ("genuine", "Allison calls", allison[-_PART:], "accept"),
-        ("impostor", "Carlo calls and claims to be Allison", carlo[-2 * _PART : -_PART], "reject"),
-        ("takeover", "Allison calls, and Carlo takes the phone after 12 s", takeover, "reject"),
+    stories = [
+        _Story("genuine", "Allison calls", allison[-_PART:], "accept"),
+        _Story(
+            "impostor", "Carlo calls and claims to be Allison", carlo[-2 * _PART : -_PART], "reject"
+        ),
+        _Story(
+            "takeover", "Allison calls, and Carlo takes the phone after 12 s", takeover, "reject"
+        ),
     ]
+    with _daemon() as (_, client):
+        for name, text, pcm, ending in stories:
+            print(f"\n{text}. Decisions from the ZeroMQ feed, at {_SPEED} times real time:")
+            for event in play(client, name, "allison", pcm, _SPEED):
+                show(event)
+            if event.decision != ending:
+                raise StreamdError(f"the {name} call ended as {event.decision}, not {ending}")
+    print(
+        "\nNext: `streamd mic` does the same with your own voice, "
+        "and `streamd demo --web` shows the console."
+    )
+
+
+def run_web_demo() -> None:
+    allison, carlo, address = _voice("allison-call"), _voice("carlo"), f"127.0.0.1:{free_port()}"
+    lines = {
+        "genuine": ("allison", allison),
+        "impostor": ("allison", carlo),
+        "takeover": (
+            "allison",
+            np.concatenate([allison[-2 * _PART : -_PART], carlo[-2 * _PART :]]),
+        ),
+        "new-customer": ("june", _voice("june")),
+    }
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that the daemon is stopped too
+    with _daemon(http=address, enrol_s=15) as (home, client), suppress(KeyboardInterrupt):
+        url = f"http://{address}/#token={Keys(home).add('demo', Role.manage).token}"
+        print(f"The console is at {url}\nCtrl-C stops it, and nothing is kept.", flush=True)
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        calls = [_again_and_again(client, name, *line) for name, line in lines.items()]
+        for due in itertools.count(time.monotonic(), seconds(TICK_SAMPLES)):
+            time.sleep(max(0, due - time.monotonic()))
+            for call in calls:
+                next(call)
+
+
+def _again_and_again(client: Client, name: str, speaker_id: str, pcm: Pcm) -> Iterator[None]:
+    """Sends one tick each time that it is resumed."""
+    for call_id in (f"{name}-{number}" for number in itertools.count(1)):
+        client.start(call_id, speaker_id)
+        for at in range(0, len(pcm), TICK_SAMPLES):
+            client.send(call_id, to_bytes(pcm[at : at + TICK_SAMPLES]))
+            yield
+        client.end(call_id)
+
+
+@contextmanager
+def _daemon(**settings: object) -> Iterator[tuple[Home, Client]]:
     print("Starting a daemon in a temporary folder. The first start compiles for a few seconds.")
     with (
         tempfile.TemporaryDirectory(prefix="streamd-") as home,
-        launched(Path(home), log_level="warning"),
+        launched(Path(home), None, log_level="warning", **settings),
         Client(home) as client,
     ):
-        enrolment = read_audio(VOICES / "allison-enrol.ogg").astype("<i2").tobytes()
-        print(f"Enrolled Allison from {client.enroll('allison', enrolment)} s of speech.")
-        for call_id, story, pcm, expected in calls:
-            print(f"\n{story}. Decisions from the ZeroMQ feed, at {_SPEED} times real time:")
-            for event in play(client, call_id, "allison", pcm, _SPEED):
-                show(event)
-            if event.decision != expected:
-                raise StreamdError(f"the {call_id} call ended as {event.decision}, not {expected}")
-    print("\nNext: `streamd mic` does the same with your own voice.")
+        speech_s = client.enroll("allison", to_bytes(_voice("allison-enrol")))
+        print(f"Enrolled Allison from {speech_s} s of speech.")
+        yield Home(Path(home)), client
+
+
+def _voice(name: str) -> Pcm:
+    return read_audio(VOICES / f"{name}.ogg")

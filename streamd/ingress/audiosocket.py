@@ -3,28 +3,27 @@
 import asyncio
 from contextlib import AbstractAsyncContextManager
 
-from streamd.calls import Calls
+from streamd.daemon.calls import Calls
 from streamd.errors import StreamdError
 from streamd.ingress.leg import Leg
 from streamd.ingress.network import Door
 from streamd.ingress.tcp import listen_tcp
-from streamd.settings import Settings
 from streamd.wire.audiosocket import AudioSocket
 from streamd.wire.media import Format
 
 
-def listen(settings: Settings, calls: Calls) -> AbstractAsyncContextManager[None]:
-    door = Door("audiosocket", settings, "audiosocket_peers")
-    door.require_peers("audiosocket_peers")
+def listen(door: Door, calls: Calls) -> AbstractAsyncContextManager[None]:
+    door.require_guard()
     try:
-        unlabelled = Format.parse(settings.audiosocket_format)
+        unlabelled = Format.parse(door.settings.audiosocket_format)
     except StreamdError as error:
         raise StreamdError(f"audiosocket_format: {error}") from None
 
-    async def handle(reader: asyncio.StreamReader, _: asyncio.StreamWriter, host: str) -> None:
-        leg, parser = Leg(calls, settings.stream_idle_s), AudioSocket(unlabelled)
+    async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, host: str) -> None:
+        leg, parser = Leg(calls, "audiosocket"), AudioSocket(unlabelled)
         try:
             await leg.pump(
+                writer.transport,
                 lambda: reader.read(1 << 16),
                 lambda data: parser.push(data) if data else parser.finish(),
             )

@@ -8,12 +8,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from streamd.calls import Calls
+from streamd.daemon.calls import Calls
 from streamd.errors import StreamdError
 from streamd.ingress.network import Door
 from streamd.ingress.recording import Session
 from streamd.ingress.rtp import Ports
-from streamd.settings import Settings
 from streamd.wire import sip
 from streamd.wire.siprec import NoCaller
 
@@ -55,8 +54,8 @@ _Key = tuple[str, str, str]
 
 
 class Dialogs:
-    def __init__(self, settings: Settings, calls: Calls, ports: Ports) -> None:
-        self._settings, self._calls, self._ports = settings, calls, ports
+    def __init__(self, calls: Calls, ports: Ports) -> None:
+        self._calls, self._ports = calls, ports
         self._dialogs: dict[_Key, _Dialog] = {}
         self._answers: dict[tuple[_Key, int, str], tuple[float, bytes]] = {}  # oldest first
 
@@ -108,7 +107,7 @@ class Dialogs:
         if unknown := request.options("require") - _EXTENSIONS:
             return reply(420, ("Unsupported", ", ".join(sorted(unknown))))
         if method == "INVITE" and not dialog and not request.tag("to"):
-            session = Session(self._settings, self._calls, self._ports, link.host)
+            session = Session(self._calls, self._ports, link.host)
             dialog = self._dialogs[key] = _Dialog(session, link, tag, request.sequence)
         elif not dialog or request.tag("to") != tag or dialog.session.leg.is_over:
             return reply(481)

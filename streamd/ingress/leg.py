@@ -4,27 +4,28 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from streamd.calls import Calls
+from streamd.daemon.calls import Calls
+from streamd.daemon.live_call import LiveCall
 from streamd.errors import StreamdError
 from streamd.ingress.network import OPENING_S
-from streamd.live_call import LiveCall
+from streamd.ingress.rest import rest
 from streamd.wire import media
 from streamd.wire.requests import check_id
 
 log = logging.getLogger(__name__)
 
 LONGEST_HOLD_S = 3600
-_STOP_READING_S, _WATCH_S = 4, 0.5
+_STOP_READING_S, _WATCH_S = 4, 1
 _T = TypeVar("_T")
 
 
 class Leg:
     """Holds its own call, so that it can never write into a later one with the same id."""
 
-    def __init__(self, calls: Calls, idle_s: float) -> None:
-        self._calls, self._idle_s = calls, idle_s
+    def __init__(self, calls: Calls, actor: str) -> None:
+        self._calls, self._actor, self._idle_s = calls, actor, calls.settings.stream_idle_s
         self.call: LiveCall | None = None
         self._is_closed = False
 
@@ -43,7 +44,7 @@ class Leg:
         check_id("the call id", call_id)
         if speaker_id is not None:
             check_id("the speaker id", speaker_id)
-        self.call = self._calls.start(call_id, speaker_id, false_accept)
+        self.call = self._calls.start(call_id, speaker_id, false_accept, self._actor)
 
     def take(self, events: Iterable[media.Event]) -> None:
         for event in events:
@@ -62,12 +63,16 @@ class Leg:
                     self.close("stream_closed")
 
     async def pump(
-        self, read: Callable[[], Awaitable[_T]], parse: Callable[[_T], Iterable[media.Event]]
+        self,
+        transport: Any,
+        read: Callable[[], Awaitable[_T]],
+        parse: Callable[[_T], Iterable[media.Event]],
     ) -> None:
         """Feeds the call from a connection until it is over. Too long a silence times out."""
         loop, heard = asyncio.get_running_loop(), time.monotonic()
 
         timer: asyncio.TimerHandle
+        is_resting = False
 
         def watch() -> None:  # far cheaper than a time-out on every packet
             nonlocal timer
@@ -76,14 +81,29 @@ class Leg:
             else:
                 timer = loop.call_later(_WATCH_S, watch)
 
+        def settle() -> None:  # runs once all that had arrived has been taken
+            nonlocal is_resting
+            is_open = not self.is_over and transport.is_reading()
+            is_resting = is_open and rest(self.call, transport.pause_reading, resume)
+
+        def resume() -> None:
+            nonlocal is_resting
+            is_resting = False
+            if not transport.is_closing():
+                transport.resume_reading()
+
         timer = loop.call_later(_WATCH_S, watch)
         try:
             async with asyncio.timeout(None) as limit:
                 while not self.is_over:
                     self.take(parse(await read()))
                     if self.call:
+                        if not is_resting:
+                            is_resting = True
+                            loop.call_soon(settle)
                         # Slows a sender that is faster than the daemon, and never one in real time.
-                        await self.call.catch_up(_STOP_READING_S)
+                        if self.call.is_behind(_STOP_READING_S):
+                            await self.call.catch_up(_STOP_READING_S)
                         heard = time.monotonic()
         except TimeoutError:
             if not self.is_over:

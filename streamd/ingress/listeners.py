@@ -4,10 +4,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
-from streamd.calls import Calls
+from streamd.daemon.calls import Calls
 from streamd.errors import StreamdError
 from streamd.ingress import audiosocket, siprec, websocket
 from streamd.ingress.dialogs import Dialogs
+from streamd.ingress.network import Door
 from streamd.ingress.rtp import Ports
 from streamd.settings import Settings
 from streamd.wire.requests import Lease, Reply
@@ -15,13 +16,23 @@ from streamd.wire.requests import Lease, Reply
 
 @dataclass
 class Listeners:
+    settings: Settings
+    calls: Calls
     ports: Ports | None = None
+    doors: list[Door] = field(default_factory=list)
     timers: list[Callable[[], None]] = field(default_factory=list)
 
-    def lease(self, request: Lease) -> Reply:
+    def door(self, name: str, peers_key: str) -> Door:
+        def count() -> None:
+            self.calls.metrics.refusals.labels(name).inc()
+
+        self.doors.append(Door(name, self.settings, peers_key, count))
+        return self.doors[-1]
+
+    def lease(self, request: Lease, actor: str) -> Reply:
         if not self.ports:
             raise StreamdError("RTP is off; set rtp to an address and a range of ports")
-        return Reply(ok=True, host=self.ports.host, port=self.ports.lease(request))
+        return Reply(ok=True, host=self.ports.host, port=self.ports.lease(request, actor))
 
     def tick(self) -> None:
         for timer in self.timers:
@@ -30,20 +41,20 @@ class Listeners:
 
 @asynccontextmanager
 async def listening(settings: Settings, calls: Calls) -> AsyncIterator[Listeners]:
-    found = Listeners()
+    found = Listeners(settings, calls)
     async with AsyncExitStack() as stack:
         if settings.rtp:
-            found.ports = Ports(settings, calls)
+            found.ports = Ports(found.door("rtp", "rtp_peers"), calls)
             found.timers.append(found.ports.tick)
             stack.callback(found.ports.close)
-        if settings.siprec or settings.siprec_tls:
+        if names := [name for name in ("siprec", "siprec_tls") if getattr(settings, name)]:
             if not found.ports:
                 raise StreamdError("siprec needs rtp, the ports for its audio")
-            dialogs = Dialogs(settings, calls, found.ports)
+            dialogs = Dialogs(calls, found.ports)
             found.timers.append(dialogs.tick)
-            await stack.enter_async_context(siprec.listen(settings, dialogs, found.ports.host))
-        if settings.audiosocket:
-            await stack.enter_async_context(audiosocket.listen(settings, calls))
-        if settings.websocket:
-            await stack.enter_async_context(websocket.listen(settings, calls))
+            doors = [found.door(name, "siprec_peers") for name in names]
+            await stack.enter_async_context(siprec.listen(doors, dialogs, found.ports.host))
+        for name, listen in (("audiosocket", audiosocket.listen), ("websocket", websocket.listen)):
+            if getattr(settings, name):
+                await stack.enter_async_context(listen(found.door(name, f"{name}_peers"), calls))
         yield found

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,31 @@ _INSTALL = (
 
 
 @contextmanager
-def open_microphone(device: str | None) -> Iterator[Iterator[Pcm]]:
-    """Endless tenths of a second from the input with this number or name, or the default one."""
+def open_microphone(device: str | None) -> Iterator[tuple[str, Iterator[Pcm]]]:
+    """The input with this number or name, or the default: its name, and endless audio."""
+    with _audio_system() as system:
+        chosen = _choose(system, device)
+        rate, sample_format = int(chosen["defaultSampleRate"]), system.get_format_from_width(2)
+        try:
+            with _quiet_stderr():
+                stream = system.open(
+                    rate, 1, sample_format, True, input_device_index=chosen["index"], start=False
+                )
+        except OSError as error:
+            cause = f"{chosen['name']} cannot be opened ({error.strerror}); close what uses it"
+            raise StreamdError(
+                f"{cause}, or pick another with --device:\n{_described(system)}"
+            ) from None
+        yield f"{chosen['name']} at {rate} Hz", _read(stream, rate)
+
+
+def describe_inputs() -> str:
+    with _audio_system() as system:
+        return _described(system)
+
+
+@contextmanager
+def _audio_system() -> Iterator[Any]:
     try:
         import pyaudio
     except ImportError:
@@ -27,30 +50,43 @@ def open_microphone(device: str | None) -> Iterator[Iterator[Pcm]]:
     with _quiet_stderr():
         system = pyaudio.PyAudio()
     try:
-        chosen = _choose(system, device)
-        rate = int(chosen["defaultSampleRate"])
-        stream = system.open(rate, 1, pyaudio.paInt16, True, input_device_index=chosen["index"])
-        yield _read(stream, rate)
+        yield system
     finally:
         system.terminate()
 
 
-def _choose(system: Any, wanted: str | None) -> Any:
+def _inputs(system: Any) -> list[Any]:
     devices = map(system.get_device_info_by_index, range(system.get_device_count()))
-    inputs = [device for device in devices if device["maxInputChannels"]]
-    if not inputs:
-        raise StreamdError("no microphone was found; plug one in, or try `streamd demo`")
+    if inputs := [device for device in devices if device["maxInputChannels"]]:
+        return inputs
+    raise StreamdError(
+        "no microphone was found. Plug one in and allow this terminal to use it (on Linux, "
+        "PulseAudio and PipeWire need libasound2-plugins), or try `streamd demo`"
+    )
+
+
+def _described(system: Any) -> str:
+    return "\n".join(
+        f"{d['index']:3}  {d['name']}, {d['defaultSampleRate']:.0f} Hz" for d in _inputs(system)
+    )
+
+
+def _choose(system: Any, wanted: str | None) -> Any:
+    inputs = _inputs(system)
     if wanted is None:
-        return system.get_default_input_device_info()
-    for device in inputs:
-        if wanted in (str(device["index"]), device["name"]):
-            return device
-    known = "".join(f"\n  {device['index']}: {device['name']}" for device in inputs)
-    raise StreamdError(f"there is no input {wanted!r}; the inputs are:{known}")
+        with suppress(OSError):
+            return system.get_default_input_device_info()
+        return inputs[0]
+    exact = [device for device in inputs if wanted in (str(device["index"]), device["name"])]
+    found = exact[:1] or [device for device in inputs if wanted.lower() in device["name"].lower()]
+    if len(found) != 1:
+        raise StreamdError(f"{wanted!r} names {len(found)} of the inputs:\n{_described(system)}")
+    return found[0]
 
 
 def _read(stream: Any, rate: int) -> Iterator[Pcm]:
     resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1, dtype="int16")
+    stream.start_stream()
     while True:
         data = stream.read(rate // 10, exception_on_overflow=False)
         yield resampler.resample_chunk(np.frombuffer(data, np.int16))

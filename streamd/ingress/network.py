@@ -4,7 +4,7 @@ import ipaddress
 import logging
 import ssl
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -35,21 +35,55 @@ class Address:
 class Door:
     """One listener's guard. `name` is the setting that turned it on."""
 
-    def __init__(self, name: str, settings: Settings, peers_key: str) -> None:
+    def __init__(
+        self, name: str, settings: Settings, peers_key: str, count: Callable[[], None]
+    ) -> None:
         self.name, self.address = name, Address.parse(getattr(settings, name))
-        self._most, self._open = settings.max_calls + _SPARE_CONNECTIONS, 0
-        self._logged, self._unlogged = 0.0, 0
+        self._peers_key, self._count = peers_key, count
+        self._rules: list[Callable[[Settings], None]] = []
+        self._tls: ssl.SSLContext | None = None
+        self._open, self._logged, self._unlogged = 0, 0.0, 0
+        self.settings, self.peers = settings, self._peers_in(settings)
         try:
-            self.peers = Peers(getattr(settings, peers_key))
             self.is_local = ipaddress.ip_address(self.address.host).is_loopback
         except ValueError as error:
-            raise StreamdError(f"{name} or {peers_key}: {error}") from None
+            raise StreamdError(f"{name}: {error}") from None
         if not self.address.ports or self.address.ports[0] < 1 or self.address.ports[-1] > 65535:
             raise StreamdError(f"{name}: ports run from 1 to 65535, the lower first")
 
-    def require_peers(self, needed: str) -> None:
-        if not self.is_local and not self.peers:
+    def require(self, rule: Callable[[Settings], None]) -> None:
+        """It has to hold now, and at every reload."""
+        rule(self.settings)
+        self._rules.append(rule)
+
+    def require_guard(self, *others: str) -> None:
+        """Beyond loopback it needs its peers, or one of these other settings."""
+        self.require(lambda settings: self.check_guard(settings, *others))
+
+    def check_guard(self, settings: Settings, *others: str) -> None:
+        keys = [*others, self._peers_key]
+        if not self.is_local and not any(getattr(settings, key) for key in keys):
+            needed = " or ".join(keys)
             raise StreamdError(f"{self.name} is bound beyond loopback, so it needs {needed}")
+
+    def tls(self) -> ssl.SSLContext:
+        self._tls = _with_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.settings)
+        return self._tls
+
+    def prepare(self, settings: Settings) -> Callable[[], None]:
+        """Checks new settings, and returns what applies them. Open connections stay."""
+        peers = self._peers_in(settings)
+        for rule in self._rules:
+            rule(settings)
+        if self._tls:
+            _with_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), settings)
+
+        def apply() -> None:
+            self.settings, self.peers = settings, peers
+            if self._tls:
+                _with_certificate(self._tls, settings)
+
+        return apply
 
     def allows(self, host: str) -> bool:
         if self.peers and host not in self.peers:
@@ -59,7 +93,7 @@ class Door:
 
     def enter(self, host: str) -> bool:
         """Counts a connection in, unless it is refused."""
-        if self._open >= self._most:
+        if self._open >= self.settings.max_calls + _SPARE_CONNECTIONS:
             self.complain(host, f"{self._open} connections are open already")
         elif self.allows(host):
             self._open += 1
@@ -71,6 +105,7 @@ class Door:
 
     def complain(self, host: str, cause: object) -> None:
         """Logs at most twenty lines a second, so that noise cannot fill the disk."""
+        self._count()
         now = time.monotonic()
         if self._logged > now:
             self._unlogged += 1
@@ -86,6 +121,12 @@ class Door:
         except OSError as error:
             raise StreamdError(f"{self.name} cannot listen: {error.strerror or error}") from None
         log.info("%s listens on %s, port %d", self.name, self.address.host, self.address.ports[0])
+
+    def _peers_in(self, settings: Settings) -> "Peers":
+        try:
+            return Peers(getattr(settings, self._peers_key))
+        except ValueError as error:
+            raise StreamdError(f"{self._peers_key}: {error}") from None
 
 
 class Peers:
@@ -103,10 +144,9 @@ class Peers:
         return any(address in network for network in self._networks)
 
 
-def tls_context(settings: Settings, name: str) -> ssl.SSLContext:
+def _with_certificate(context: ssl.SSLContext, settings: Settings) -> ssl.SSLContext:
     if not settings.tls_certificate:
-        raise StreamdError(f"{name} needs tls_certificate")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        raise StreamdError("TLS needs tls_certificate")
     try:
         context.load_cert_chain(settings.tls_certificate, settings.tls_key or None, password="")
     except OSError as error:

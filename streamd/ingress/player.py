@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from streamd.client import Client, DecisionEvent
-from streamd_pipeline.units import SAMPLE_RATE, Pcm, seconds
+from streamd_pipeline.units import SAMPLE_RATE, Pcm, seconds, to_bytes
 
 
 def play(
@@ -24,6 +24,6 @@ def play(
             due = started + seconds(at + packet) / speed if speed else 0
             while event := feed.receive(max(0, due - time.monotonic())):
                 yield event
-            client.send(call_id, pcm[at : at + packet].astype("<i2").tobytes())
+            client.send(call_id, to_bytes(pcm[at : at + packet]))
         client.end(call_id)
         yield from feed

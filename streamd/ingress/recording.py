@@ -4,11 +4,10 @@ import ipaddress
 import time
 from contextlib import suppress
 
-from streamd.calls import Calls
+from streamd.daemon.calls import Calls
 from streamd.errors import StreamdError
 from streamd.ingress.leg import Leg
 from streamd.ingress.rtp import Inlet, Port, Ports
-from streamd.settings import Settings
 from streamd.wire import sdp
 from streamd.wire.requests import check_id
 from streamd.wire.sip import Request
@@ -16,9 +15,9 @@ from streamd.wire.siprec import NoCaller, Recording
 
 
 class Session:
-    def __init__(self, settings: Settings, calls: Calls, ports: Ports, host: str) -> None:
-        self._settings, self._calls, self._range, self._host = settings, calls, ports, host
-        self.leg = Leg(calls, settings.stream_idle_s)
+    def __init__(self, calls: Calls, ports: Ports, host: str) -> None:
+        self._settings, self._calls, self._range, self._host = calls.settings, calls, ports, host
+        self.leg = Leg(calls, "siprec")
         self._recording = Recording()
         self._ports: dict[int, Port] = {}  # by the index of the m-line
         self._inlet: Inlet | None = None
@@ -72,7 +71,7 @@ class Session:
             self.leg.open(call_id, claimed)
         elif claimed and claimed != self._claimed:
             check_id("the speaker id", claimed)
-            self._calls.claim(self.leg.call.latest.call_id, claimed, None)
+            self._calls.claim(self.leg.call.latest.call_id, claimed, None, "siprec")
         self._claimed = claimed or self._claimed
 
     def _follow(self, caller: int | None, has_offer: bool) -> None:

@@ -8,16 +8,18 @@ import time
 from collections.abc import Callable, Container, Mapping
 from contextlib import ExitStack
 
-from streamd.calls import Calls
+from streamd.daemon.calls import Calls
+from streamd.daemon.live_call import LiveCall
 from streamd.errors import StreamdError
 from streamd.ingress.leg import Leg
 from streamd.ingress.network import Door, Peers
-from streamd.settings import Settings
+from streamd.ingress.rest import rest
 from streamd.wire import requests
 from streamd.wire.media import Format, Malformed
 from streamd.wire.rtp import ASTERISK_FORMATS, STATIC_FORMATS, Receiver, parse_packet
 
 _MOST_BEHIND_S = 120  # UDP cannot be slowed, so past this much waiting audio it is dropped
+_LONGEST_PACKET_BYTES = 1 << 16
 _NOT_AUDIO_PACKETS = 250  # in a row, before the call ends for its unknown codec
 _LONGEST_SIGNAL_BYTES = 16  # comfort noise and telephone events are shorter than any audio
 
@@ -39,8 +41,10 @@ class Port:
                 self._sockets[-1].bind((host, port))
             failed.pop_all()
         self._sockets[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
-        for udp in self._sockets:
-            asyncio.get_running_loop().add_reader(udp, self._read, udp)
+        self.call: LiveCall | None = None
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._sockets[1], self._read, self._sockets[1])
+        self._resume()
 
     def drain(self) -> None:
         """Takes what has arrived, as signalling may overtake the last packets."""
@@ -50,12 +54,21 @@ class Port:
 
     def close(self) -> None:
         while self._sockets:
-            asyncio.get_running_loop().remove_reader(udp := self._sockets.pop())
+            self._loop.remove_reader(udp := self._sockets.pop())
             udp.close()
+
+    def _wake(self) -> None:
+        self.drain()
+        if self._sockets:
+            rest(self.call, lambda: self._loop.remove_reader(self._sockets[0]), self._resume)
+
+    def _resume(self) -> None:
+        if self._sockets:
+            self._loop.add_reader(self._sockets[0], self._wake)
 
     def _read(self, udp: socket.socket) -> bool:
         try:
-            data, peer = udp.recvfrom(1 << 16)
+            data, peer = udp.recvfrom(_LONGEST_PACKET_BYTES)
         except OSError:
             return False
         if self.listener:
@@ -75,7 +88,7 @@ class Inlet:
         self._receiver = Receiver(formats)
         self._peer: Peer | None = None
         self._not_audio = 0
-        port.listener = self._receive
+        port.listener, port.call = self._receive, self._call
         self._call.before_end = self.flush
 
     def renew(self, formats: Mapping[int, Format], peers: Container[str]) -> None:
@@ -92,7 +105,7 @@ class Inlet:
     def stop(self) -> None:
         self.flush()
         self._call.doubt()
-        self.port.listener = None
+        self.port.listener = self.port.call = None
 
     def _receive(self, data: bytes, peer: Peer, is_rtp: bool) -> None:
         if not is_rtp:
@@ -128,9 +141,8 @@ class Inlet:
 class Ports:
     """The range of ports, and the leases that the control socket has made."""
 
-    def __init__(self, settings: Settings, calls: Calls) -> None:
-        self.door = Door("rtp", settings, "rtp_peers")
-        self._settings, self._calls = settings, calls
+    def __init__(self, door: Door, calls: Calls) -> None:
+        self.door, self._calls, settings = door, calls, door.settings
         ports = self.door.address.ports
         self._numbers = range(ports[0] + ports[0] % 2, ports[-1], 2)
         if not self._numbers:
@@ -140,7 +152,7 @@ class Ports:
         self._leases: dict[Leg, Inlet] = {}
         self.host = settings.rtp_public_host or self.door.address.host
         if not settings.siprec and not settings.siprec_tls:
-            self.door.require_peers("rtp_peers")
+            door.require_guard()
         try:
             if ipaddress.ip_address(self.host).is_unspecified:
                 raise ValueError("senders cannot be told to send to every interface")
@@ -158,10 +170,10 @@ class Ports:
                 failure = error
         raise StreamdError(f"no RTP port is free: {failure}", "overloaded")
 
-    def lease(self, request: requests.Lease) -> int:
+    def lease(self, request: requests.Lease, actor: str) -> int:
         formats = STATIC_FORMATS | ASTERISK_FORMATS
         formats |= {number: Format.parse(name) for number, name in request.formats.items()}
-        self.door.require_peers("rtp_peers")
+        self.door.check_guard(self.door.settings)
         peers = self.door.peers or Peers(["127.0.0.0/8", "::1"])
         if request.peer:
             try:
@@ -170,7 +182,7 @@ class Ports:
                 peers = Peers([request.peer])
             except ValueError as error:
                 raise StreamdError(f"peer: {error}") from None
-        leg, port = Leg(self._calls, self._settings.stream_idle_s), self.take()
+        leg, port = Leg(self._calls, actor), self.take()
         try:
             leg.open(request.call_id, request.speaker_id, request.false_accept)
         except StreamdError:

@@ -8,9 +8,8 @@ from functools import partial
 
 from streamd.errors import StreamdError
 from streamd.ingress.dialogs import Dialogs, Link
-from streamd.ingress.network import Door, tls_context
+from streamd.ingress.network import Door
 from streamd.ingress.tcp import listen_tcp
-from streamd.settings import Settings
 from streamd.wire import sip
 from streamd.wire.media import Malformed
 
@@ -18,8 +17,8 @@ _IDLE_CONNECTION_S = 600
 
 
 @asynccontextmanager
-async def listen(settings: Settings, dialogs: Dialogs, public_host: str) -> AsyncIterator[None]:
-    kind, _, pattern = settings.siprec_caller.partition(":")
+async def listen(doors: list[Door], dialogs: Dialogs, public_host: str) -> AsyncIterator[None]:
+    kind, _, pattern = doors[0].settings.siprec_caller.partition(":")
     if not kind:
         raise StreamdError("siprec needs siprec_caller, the rule that picks the caller's stream")
     try:
@@ -29,14 +28,12 @@ async def listen(settings: Settings, dialogs: Dialogs, public_host: str) -> Asyn
     host = f"[{public_host}]" if ":" in public_host else public_host
     async with AsyncExitStack() as stack:
         stack.callback(dialogs.close)
-        for name, transport in (("siprec", "tcp"), ("siprec_tls", "tls")):
-            if not getattr(settings, name):
-                continue
-            door = Door(name, settings, "siprec_peers")
-            door.require_peers("siprec_peers")
+        for door in doors:
+            door.require_guard()
+            transport = "tls" if door.name == "siprec_tls" else "tcp"
             address = door.address.host, door.address.ports[0]
             uri = f"sip:streamd@{host}:{address[1]}"
-            tls = tls_context(settings, name) if transport == "tls" else None
+            tls = door.tls() if transport == "tls" else None
             handle = partial(_serve_connection, dialogs, door, f"{uri};transport={transport}")
             await stack.enter_async_context(listen_tcp(door, handle, tls))
             if not tls:

@@ -15,10 +15,10 @@ from websockets import ConnectionClosed, Headers, Request, Response, Subprotocol
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.frames import CloseCode
 
-from streamd.calls import Calls
+from streamd.daemon.calls import Calls
 from streamd.errors import StreamdError
 from streamd.ingress.leg import Leg
-from streamd.ingress.network import OPENING_S, Door, tls_context
+from streamd.ingress.network import OPENING_S, Door
 from streamd.settings import Settings
 from streamd.wire.media import Malformed
 from streamd.wire.websocket import AnyStream, twilio_signatures
@@ -30,32 +30,34 @@ _LIBRARY_LOG = logging.Logger("websockets", logging.CRITICAL)
 
 
 @asynccontextmanager
-async def listen(settings: Settings, calls: Calls) -> AsyncIterator[None]:
-    door = Door("websocket", settings, "websocket_peers")
-    if bool(settings.twilio_auth_token) != bool(settings.twilio_url):
-        raise StreamdError("twilio_auth_token and twilio_url are needed together")
-    if not (settings.websocket_token or settings.twilio_auth_token):
-        door.require_peers("websocket_token, twilio_auth_token or websocket_peers")
+async def listen(door: Door, calls: Calls) -> AsyncIterator[None]:
+    door.require(_check_twilio)
+    door.require_guard("websocket_token", "twilio_auth_token")
     with door.binding():
         server = await serve(
-            partial(_handle, door, settings, calls),
+            partial(_handle, door, calls),
             door.address.host,
             door.address.ports[0],
-            ssl=tls_context(settings, "websocket_tls") if settings.websocket_tls else None,
+            ssl=door.tls() if door.settings.websocket_tls else None,
             create_connection=_counted(door),
-            process_request=partial(_authorise, door, settings),
+            process_request=partial(_authorise, door),
             select_subprotocol=_any_subprotocol,
             open_timeout=OPENING_S,
             close_timeout=1,
             ping_interval=None,  # a silent stream is timed out by its leg
             max_size=_MOST_BYTES,
-            max_queue=8,
+            max_queue=64,
             server_header=None,
             logger=_LIBRARY_LOG,
             backlog=1024,
         )
     async with server:
         yield
+
+
+def _check_twilio(settings: Settings) -> None:
+    if bool(settings.twilio_auth_token) != bool(settings.twilio_url):
+        raise StreamdError("twilio_auth_token and twilio_url are needed together")
 
 
 def _counted(door: Door) -> type[ServerConnection]:
@@ -76,10 +78,8 @@ def _counted(door: Door) -> type[ServerConnection]:
     return Counted
 
 
-def _authorise(
-    door: Door, settings: Settings, connection: ServerConnection, request: Request
-) -> Response | None:
-    headers, pairs = request.headers, []
+def _authorise(door: Door, connection: ServerConnection, request: Request) -> Response | None:
+    settings, headers, pairs = door.settings, request.headers, []
     if settings.websocket_token:
         pairs += [(token, settings.websocket_token.encode()) for token in _tokens(headers)]
     if settings.twilio_auth_token:
@@ -119,14 +119,12 @@ def _any_subprotocol(_: ServerConnection, offered: Sequence[Subprotocol]) -> Sub
     return offered[0] if offered else None
 
 
-async def _handle(
-    door: Door, settings: Settings, calls: Calls, connection: ServerConnection
-) -> None:
+async def _handle(door: Door, calls: Calls, connection: ServerConnection) -> None:
     assert connection.request is not None
     parser = AnyStream(dict(parse_qsl(connection.request.path.partition("?")[2])))
-    host, leg = connection.remote_address[0], Leg(calls, settings.stream_idle_s)
+    host, leg = connection.remote_address[0], Leg(calls, "websocket")
     try:
-        await leg.pump(connection.recv, parser.push)
+        await leg.pump(connection.transport, connection.recv, parser.push)
     except ConnectionClosed as closed:
         if closed.sent and not closed.rcvd_then_sent and closed.sent.code != CloseCode.GOING_AWAY:
             door.complain(host, leg.fail(Malformed(f"WebSocket error {closed.sent}")))

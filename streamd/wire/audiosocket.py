@@ -27,8 +27,7 @@ class AudioSocket:
             end = _HEADER.size + length
             if len(self._buffer) < end:
                 return
-            payload = bytes(self._buffer[_HEADER.size : end])
-            del self._buffer[:end]
+            payload = self._take_alike(end) if kind in _RATES else self._take(end)
             if kind in _RATES:
                 if kind != self._kind:
                     yield from self._decoder.finish()
@@ -46,6 +45,18 @@ class AudioSocket:
     def finish(self) -> Iterator[Event]:
         yield from self._decoder.finish()
         yield Closed()
+
+    def _take(self, size: int) -> bytes:
+        payload = bytes(self._buffer[_HEADER.size : size])
+        del self._buffer[:size]
+        return payload
+
+    def _take_alike(self, size: int) -> bytes:
+        """The payloads of all the messages in a row that have the first one's header."""
+        header, payloads = self._buffer[: _HEADER.size], []
+        while len(self._buffer) >= size and self._buffer.startswith(header):
+            payloads.append(self._take(size))
+        return b"".join(payloads)
 
     def _check(self, kind: int, length: int) -> None:
         if not self._is_open:

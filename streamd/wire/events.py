@@ -42,21 +42,57 @@ class DecisionEvent(msgspec.Struct, frozen=True, kw_only=True):
     summary: Summary | None = None
 
 
+class Moment(msgspec.Struct, frozen=True, gc=False):
+    """A point of a call's timeline."""
+
+    audio_s: float
+    speech_s: float
+    llr: float
+    decision: str
+    speaker_changes: int
+
+
+class EnrolmentEvent(msgspec.Struct, frozen=True, kw_only=True):
+    """How far an enrolment from a live call has come."""
+
+    v: int = 1
+    type: str = "enrolment"
+    call_id: str
+    speaker_id: str
+    time: str
+    state: str
+    speech_s: float
+    needed_s: float
+    error: str | None
+    message: str | None
+
+
 class Heartbeat(msgspec.Struct, frozen=True, kw_only=True):
     v: int = 1
     type: str = "heartbeat"
     time: str
     started: str
     version: str
+    state: str
     profile: str
     calls: int
+    load: float
     valid_for_s: float
+    feed_port: int | None
 
 
-def decision_topic(call_id: str | None = None) -> bytes:
+Event = DecisionEvent | EnrolmentEvent | Heartbeat
+
+
+def topic(kind: str, call_id: str | None = None) -> bytes:
     """The topic of one call, or the prefix of all."""
-    return b"decision/" + (b"" if call_id is None else f"{quote(call_id, safe='')}/".encode())
+    return (f"{kind}/" if call_id is None else f"{kind}/{quote(call_id, safe='')}/").encode()
 
 
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+def topic_of(event: Event) -> bytes:
+    return HEARTBEAT_TOPIC if isinstance(event, Heartbeat) else topic(event.type, event.call_id)
+
+
+def timestamp(seconds: float) -> str:
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

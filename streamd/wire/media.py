@@ -3,7 +3,7 @@
 import io
 import re
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import soundfile
@@ -11,7 +11,7 @@ import soxr
 from G722 import G722
 
 from streamd.errors import StreamdError
-from streamd_pipeline.units import SAMPLE_RATE, Pcm, to_float, to_pcm
+from streamd_pipeline.units import SAMPLE_RATE, Pcm, to_bytes, to_float, to_pcm
 
 
 class Malformed(StreamdError):
@@ -24,7 +24,7 @@ class Opened:
     speaker_id: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Sound:
     pcm: bytes = field(repr=False)
     """8 kHz mono, signed 16-bit little-endian."""
@@ -73,7 +73,7 @@ class Format:
             )
         return cls(match[1], SAMPLE_RATE if match[1] == "G722" else rate)
 
-    @property
+    @cached_property
     def frame_bytes(self) -> int:
         """For one step of the sender's clock."""
         return self.channels * (2 if self.codec in ("L16", "SLIN") else 1)
@@ -87,11 +87,18 @@ class Decoder:
         self._g722 = G722(2 * SAMPLE_RATE, 64000) if form.codec == "G722" else None
         rate = 2 * SAMPLE_RATE if self._g722 else form.rate
         self._resampler = None if rate == SAMPLE_RATE else soxr.ResampleStream(rate, SAMPLE_RATE, 1)
+        self._is_plain = not self._resampler and form.channels == 1 and form.codec != "L16"
 
     def __call__(self, data: bytes) -> Sound:
         form, data = self.format, self._left + data
         whole = len(data) - len(data) % form.frame_bytes
         data, self._left = data[:whole], data[whole:]
+        if self._is_plain:  # most telephone audio, so it goes the short way
+            return Sound(
+                data
+                if form.codec == "SLIN"
+                else _g711(form.codec).take(np.frombuffer(data, np.uint8)).tobytes()
+            )
         pcm: Pcm
         if self._g722:
             pcm = np.asarray(self._g722.decode(data), np.int16)
@@ -102,7 +109,7 @@ class Decoder:
         pcm = pcm[:: form.channels]
         if self._resampler:
             pcm = to_pcm(self._resampler.resample_chunk(to_float(pcm)))
-        return Sound(pcm.astype("<i2", copy=False).tobytes())
+        return Sound(to_bytes(pcm))
 
     def finish(self) -> list[Sound]:
         """What the resampler still holds. The decoder can then go on with unrelated audio."""
@@ -111,7 +118,7 @@ class Decoder:
             return []
         tail = self._resampler.resample_chunk(np.empty(0, np.float32), last=True)
         self._resampler.clear()
-        return [Sound(to_pcm(tail).astype("<i2").tobytes())]
+        return [Sound(to_bytes(to_pcm(tail)))]
 
 
 @cache

@@ -1,5 +1,6 @@
-"""Requests and replies on the control socket. docs/protocol.md is the reference."""
+"""Requests and replies, on the control socket and over HTTP. docs/protocol.md is the reference."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Annotated, get_args
@@ -7,29 +8,42 @@ from typing import Annotated, get_args
 import msgspec
 
 from streamd.errors import StreamdError
-from streamd.wire.events import DecisionEvent, Heartbeat
+from streamd.wire import records
+from streamd.wire.events import DecisionEvent, EnrolmentEvent, Heartbeat, Moment
 
 MOST_AUDIO_BYTES = 64 * 1024 * 1024
-_MOST_JSON_BYTES = 16 * 1024
+MOST_JSON_BYTES = 16 * 1024
 _LONGEST_ID = 256
+_TEXTS = ("call_id", "speaker_id", "entry_id", "consent", "note", "override", "by")
 
 Share = Annotated[float, msgspec.Meta(ge=0.00001, le=0.2)]
+Limit = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
+Fragment = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$", max_length=_LONGEST_ID)]
 
 
-class _Request(msgspec.Struct, tag_field="op", tag=str.lower, forbid_unknown_fields=True):
+def _op(name: str) -> str:
+    return re.sub(r"\B([A-Z])", r"_\1", name).lower()
+
+
+class _Request(msgspec.Struct, tag_field="op", tag=_op, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
-        for name in ("call_id", "speaker_id"):
-            if (value := getattr(self, name, None)) is not None:
+        for name in self.__struct_fields__:
+            if name in _TEXTS and (value := getattr(self, name)) is not None:
                 check_id(name, value)
 
 
-class Start(_Request):
+class _Audited(_Request, kw_only=True):
+    by: str | None = None
+    """Who asked, such as the agent. The audit trail has it beside the key's name."""
+
+
+class Start(_Audited):
     call_id: str
     speaker_id: str | None = None
     false_accept: Share | None = None
 
 
-class Lease(_Request):
+class Lease(_Audited):
     call_id: str
     speaker_id: str | None = None
     false_accept: Share | None = None
@@ -37,7 +51,9 @@ class Lease(_Request):
     formats: dict[Annotated[int, msgspec.Meta(ge=0, le=127)], str] = {}
 
 
-class Claim(_Request):
+class Claim(_Audited):
+    """Say who a call, present or about to arrive, claims to be."""
+
     call_id: str
     speaker_id: str
     false_accept: Share | None = None
@@ -48,28 +64,135 @@ class Audio(_Request):
 
 
 class Hold(_Request):
+    """Put a call on hold, or take it off."""
+
     call_id: str
     held: bool = True
 
 
 class End(_Request):
+    """End a call."""
+
     call_id: str
 
 
-class Enroll(_Request):
-    speaker_id: str
-    replace: bool = False
-
-
 class State(_Request):
+    """The state of one call, or of all."""
+
     call_id: str | None = None
 
 
+class Timeline(_Request):
+    """A call's latest states."""
+
+    call_id: str
+
+
 class Status(_Request):
+    """The daemon's heartbeat."""
+
+
+class Reload(_Request):
     pass
 
 
-Request = Start | Claim | Lease | Audio | Hold | End | Enroll | State | Status
+class Enroll(_Audited):
+    """Enrol a speaker from recordings, or from a live call."""
+
+    speaker_id: str
+    replace: bool = False
+    add: bool = False
+    consent: str | None = None
+    call_id: str | None = None
+    override: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.replace and self.add:
+            raise StreamdError("either replace a voiceprint or add to it, not both")
+
+
+class Speakers(_Request):
+    """List speakers, in the order of their ids."""
+
+    search: Fragment = ""
+    after: Fragment = ""
+    limit: Limit = 100
+
+
+class Show(_Request):
+    """One speaker's record."""
+
+    speaker_id: str
+
+
+class Delete(_Audited):
+    """Erase a speaker, and pseudonymise their audit entries."""
+
+    speaker_id: str
+
+
+class OptOut(_Audited):
+    """Erase a speaker's voiceprint, and block enrolment and verification."""
+
+    speaker_id: str
+
+
+class OptIn(_Audited):
+    """End an opt-out."""
+
+    speaker_id: str
+
+
+class Export(_Audited):
+    """All that is held about one person."""
+
+    speaker_id: str
+
+
+class Audit(_Request):
+    """The audit trail, oldest first."""
+
+    speaker_id: str | None = None
+    after: Fragment = ""
+    limit: Limit = 100
+
+
+class Watch(_Audited):
+    """Put a voice on the watchlist, from recordings or from a live call."""
+
+    entry_id: str
+    note: str | None = None
+    call_id: str | None = None
+
+
+class Unwatch(_Audited):
+    """Take a voice off the watchlist."""
+
+    entry_id: str
+
+
+class Watchlist(_Request):
+    """List the watchlist, in the order of its ids."""
+
+    search: Fragment = ""
+    after: Fragment = ""
+    limit: Limit = 100
+
+
+class Identify(_Audited):
+    """Search the speakers for the voice in a recording or on a live call."""
+
+    call_id: str | None = None
+    speaker_id: str | None = None
+
+
+Reading = State | Timeline | Status
+Calling = Start | Claim | Lease | Audio | Hold | End
+Listening = Enroll | Watch | Identify
+"""These take their speech from audio frames, or else from the call that they name."""
+Keeping = Speakers | Show | Delete | OptOut | OptIn | Export | Audit | Unwatch | Watchlist
+Request = Calling | Reading | Listening | Keeping | Reload
 
 
 class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -78,35 +201,58 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     message: str | None = None
     call: DecisionEvent | None = None
     calls: list[DecisionEvent] | None = None
-    speech_s: float | None = None
+    timeline: list[Moment] | None = None
     status: Heartbeat | None = None
     host: str | None = None
     port: int | None = None
+    speech_s: float | None = None
+    enrolment: EnrolmentEvent | None = None
+    speaker: records.Record | None = None
+    speakers: list[records.Record] | None = None
+    watchlist: list[records.Record] | None = None
+    audit: list[records.AuditEntry] | None = None
+    export: records.Export | None = None
+    identification: records.Identification | None = None
 
+
+OK = Reply(ok=True)
 
 _DECODER = msgspec.json.Decoder(Request)
-_OPS = ", ".join(kind.__name__.lower() for kind in get_args(Request))
+_OPS = ", ".join(_op(kind.__name__) for kind in get_args(Request))
 
 
 def parse_request(frames: Sequence[bytes]) -> tuple[Request, Sequence[bytes]]:
-    """The request and its audio: one frame for `audio`, one per recording for `enroll`."""
-    if not frames or len(frames[0]) > _MOST_JSON_BYTES:
-        raise StreamdError(f"the first frame must be JSON of at most {_MOST_JSON_BYTES} bytes")
+    """The request, and its frames of audio."""
+    if not frames or len(frames[0]) > MOST_JSON_BYTES:
+        raise StreamdError(f"the first frame must be JSON of at most {MOST_JSON_BYTES} bytes")
     try:
         request: Request = _DECODER.decode(frames[0])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         hint = f"; op is one of {_OPS}" if "op`" in str(error) else ""
         raise StreamdError(f"{error}{hint}") from None
-    audio = frames[1:]
-    if bool(audio) != isinstance(request, Audio | Enroll) or (
-        isinstance(request, Audio) and len(audio) > 1
-    ):
-        raise StreamdError("audio takes one more frame, enroll one or more, and other ops none")
-    if any(len(frame) % 2 for frame in audio):
-        raise StreamdError("audio is 16-bit, so its length must be even", "bad_audio")
-    if sum(map(len, audio)) > MOST_AUDIO_BYTES:
-        raise StreamdError(f"a request holds at most {MOST_AUDIO_BYTES} bytes", "bad_audio")
-    return request, audio
+    check_audio(request, frames[1:])
+    return request, frames[1:]
+
+
+def check_audio(request: Request, audio: Sequence[bytes]) -> None:
+    if isinstance(request, Audio) or (isinstance(request, Listening) and not request.call_id):
+        if not audio or (len(audio) > 1 and isinstance(request, Audio | Identify)):
+            raise StreamdError("this op takes a frame of audio; only enroll and watch take more")
+    elif audio:
+        raise StreamdError("this request takes no frame of audio")
+    size = 0
+    for frame in audio:
+        size += len(frame)
+        if len(frame) % 2:
+            raise StreamdError("audio is 16-bit, so its length must be even", "bad_audio")
+    if size > MOST_AUDIO_BYTES:
+        minutes = MOST_AUDIO_BYTES // (16000 * 60)
+        raise StreamdError(f"a request holds at most {minutes} minutes of audio", "bad_audio")
+
+
+def actor_of(request: Request, sender: str) -> str:
+    by = request.by if isinstance(request, _Audited) else None
+    return f"{sender} for {by}" if by else sender
 
 
 def check_id(name: str, value: str) -> None:

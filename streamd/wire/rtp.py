@@ -25,7 +25,7 @@ _MOST_AHEAD, _MOST_BEHIND = 3000, 100  # RFC 3550, appendix A.1
 _WAIT_S, _WAIT_PACKETS = 0.16, 32
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Packet:
     payload_type: int
     sequence: int
@@ -78,6 +78,9 @@ class Receiver:
         ahead = wrapped(packet.sequence - self._next, 16)
         if packet.source != self._source or not -_MOST_BEHIND <= ahead <= _MOST_AHEAD:
             yield from self._follow(packet)
+        elif not ahead and not self._waiting:
+            self._next += 1
+            yield from self._play(packet)
         elif ahead >= 0:  # the others are duplicates, or came too late
             self._waiting.setdefault(self._next + ahead, packet)
             yield from self._release(patient=True)
@@ -109,8 +112,7 @@ class Receiver:
                 self._next = min(self._waiting)
             packet = self._waiting.pop(self._next)
             self._next += 1
-            if (form := self.formats.get(packet.payload_type)) and packet.payload:
-                yield from self._play(packet, form)
+            yield from self._play(packet)
 
     def _has_waited(self) -> bool:
         waited_s = sum(
@@ -120,11 +122,13 @@ class Receiver:
         )
         return len(self._waiting) > _WAIT_PACKETS or (len(self._waiting) > 2 and waited_s > _WAIT_S)
 
-    def _play(self, packet: Packet, form: Format) -> Iterator[Event]:
+    def _play(self, packet: Packet) -> Iterator[Event]:
+        if not (form := self.formats.get(packet.payload_type)) or not packet.payload:
+            return
         steps, odd = divmod(len(packet.payload), form.frame_bytes)
         if odd:
             return  # damaged; the next packet's timestamp makes a gap of it
-        if not self._decoder or self._decoder.format != form:
+        if not self._decoder or (self._decoder.format is not form and self._decoder.format != form):
             yield from self._decoder.finish() if self._decoder else ()
             self._decoder, self._due = Decoder(form), None
         if self._due is not None:

@@ -1,0 +1,179 @@
+"""Error rates of identification, of the watchlist and of the check for two voices.
+
+    python benchmarks/search.py CORPUS [--part dev] [--model campplus.onnx]
+
+Each speaker is enrolled from 30 s of one sitting, and calls from the others. Open-set rates come
+from two halves of the speakers, each enrolled in turn. The long watchlist is filled up with
+training speakers, through simulated lines.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from streamd.errors import StreamdError
+from streamd.models import load_profile
+from streamd.offline.codecs import telephone_codecs
+from streamd.offline.lists import read_clip, read_recordings
+from streamd.settings import Settings
+from streamd.speakers.local import Local
+from streamd_pipeline.call import Call
+from streamd_pipeline.enrolment import enrol, enrolment_speech
+from streamd_pipeline.gallery import Watchlist
+from streamd_pipeline.screening import has_two_voices
+from streamd_pipeline.training.lines import Simulator
+from streamd_pipeline.units import SAMPLE_RATE, to_bytes
+
+LONG_LIST = 1000
+
+
+def part(entry, start_s, end_s):
+    return read_clip(entry.clip)[start_s * SAMPLE_RATE : end_s * SAMPLE_RATE]
+
+
+def report(name, outcomes):
+    print(f"| {name} | {np.mean(outcomes):.1%} of {len(outcomes)} |", flush=True)
+
+
+def identification(model, first, calls, halves):
+    closed, named, misnamed, strangers = [], [], [], []
+    for group in (*halves, set(first)):
+        with (
+            tempfile.TemporaryDirectory() as home,
+            Local(Settings(home=home, model=model, step_down=False)) as local,
+        ):
+            for speaker in sorted(group):
+                try:
+                    local.enroll(speaker, to_bytes(part(first[speaker], 0, 30)))
+                except StreamdError as error:
+                    print(f"{speaker} was refused: {error}")
+            for call in calls:
+                is_everyone = len(group) == len(first)
+                if is_everyone or call.speaker not in group:
+                    found = local.identify(to_bytes(part(call, 30, 40)))
+                if is_everyone:
+                    closed.append(found.candidates[0].speaker_id != call.speaker)
+                    named.append(found.speaker_id == call.speaker)
+                    misnamed.append(found.speaker_id not in (None, call.speaker))
+                elif call.speaker not in group:
+                    strangers.append(found.speaker_id is not None)
+    report(f"1:n among {len(first)}, 10 s: wrong", closed)
+    report("1:(n+1): an enrolled caller is named", named)
+    report("1:(n+1): an enrolled caller gets another's name", misnamed)
+    report("1:(n+1): a stranger is named", strangers)
+
+
+def fillers(profile, corpus):
+    entries, rng = read_recordings(corpus / "train"), np.random.default_rng(0)
+    longest = sorted(entries, key=lambda entry: -entry.clip[0].path.stat().st_size)
+    clips = {entry.speaker: entry for entry in reversed(longest[: LONG_LIST + 100])}
+    voices = [part(entry, 0, 20) for entry in clips.values()][:LONG_LIST]
+    simulator = Simulator(telephone_codecs()[:4], voices)
+    heard = (simulator.send(voice, rng) for voice in voices)
+    return {
+        f"filler-{n}": enrol(profile, pcm)
+        for n, pcm in enumerate(heard)
+        if any(profile.listener().whole(pcm))
+    }
+
+
+def watchlist(profile, first, calls, halves, filling):
+    prints = {
+        s: enrol(profile, enrolment_speech(profile, [part(e, 0, 30)])) for s, e in first.items()
+    }
+    lists = {}
+    for size in (0, LONG_LIST):
+        for half in halves:
+            voices = dict(list(filling.items())[: max(0, size - len(half))]) | {
+                s: prints[s] for s in half
+            }
+            lists.setdefault(size, []).append(
+                (half, Watchlist(profile, voices, Settings().false_alarm))
+            )
+    found, false = {size: [] for size in lists}, {size: [] for size in lists}
+    for entry in calls:
+        ticks = profile.listener().ticks(read_clip(entry.clip))
+        for size, both in lists.items():
+            for half, listed in both:
+                # A fraudster claims to be someone else, and anyone else claims to be who they are.
+                other = next(s for s, e in first.items() if s not in half and e.sex == entry.sex)
+                call = Call(profile, Settings().policy)
+                call.watch(listed)
+                call.claim(prints[other if entry.speaker in half else entry.speaker])
+                for tick in ticks:
+                    call.hear(tick)
+                (found if entry.speaker in half else false)[size].append(
+                    bool(call.finish().alarms.watchlist_hit)
+                )
+    for size, both in lists.items():
+        report(f"Watchlist of {len(both[0][1])}: a listed caller is found", found[size])
+        report(f"Watchlist of {len(both[0][1])}: false alarms", false[size])
+    half, listed = lists[LONG_LIST][0]
+    cost(
+        profile,
+        listed,
+        [(prints[e.speaker], read_clip(e.clip)) for e in calls if e.speaker not in half][:40],
+    )
+
+
+def cost(profile, listed, calls):
+    cpu_s = {None: 0, listed: 0}
+    for voiceprint, pcm in calls:
+        for watched in cpu_s:
+            started, call = time.process_time(), Call(profile, Settings().policy)
+            if watched:
+                call.watch(watched)
+            call.claim(voiceprint)
+            call.push(pcm)
+            call.finish()
+            cpu_s[watched] += time.process_time() - started
+    print(
+        f"| Watchlist of {len(listed)}: added to the scoring of a call | "
+        f"{cpu_s[listed] / cpu_s[None] - 1:.1%} |"
+    )
+
+
+def two_voices(profile, entries):
+    def is_refused(*parts):
+        speech = enrolment_speech(profile, [np.concatenate(parts)])
+        return has_two_voices(profile, [list(profile.listener().whole(speech))])
+
+    report("One voice for 30 s is refused", [is_refused(part(entry, 0, 30)) for entry in entries])
+    mixed = []
+    for entry in entries:
+        others = [
+            e
+            for e in entries
+            if e.speaker != entry.speaker and (e.line, e.sex) == (entry.line, entry.sex)
+        ]
+        if others:
+            mixed.append(is_refused(part(entry, 0, 20), part(others[0], 0, 10)))
+    report("A second voice for 10 of 30 s, same sex and line, is refused", mixed)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--part", default="eval")
+    parser.add_argument("--model", default="")
+    options = parser.parse_args()
+    threadpool_limits(1)
+    profile, entries = (
+        load_profile(Settings(model=options.model)),
+        read_recordings(options.corpus / options.part),
+    )
+    first = {entry.speaker: entry for entry in reversed(entries)}
+    calls = [entry for entry in entries if entry.session != first[entry.speaker].session]
+    halves = [set(sorted(first)[start::2]) for start in (0, 1)]
+    print(f"| | `{profile.name}` |\n|---|---|")
+    two_voices(profile, entries)
+    identification(options.model, first, calls, halves)
+    watchlist(profile, first, calls, halves, fillers(profile, options.corpus))
+
+
+if __name__ == "__main__":
+    main()

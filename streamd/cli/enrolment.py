@@ -1,0 +1,109 @@
+"""Commands that listen to a voice: enrolling it, and searching for it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from streamd.cli import connect
+from streamd.cli.options import By, Channel, Config, FromCall, Json, Profile, Recordings, Speaker
+from streamd.cli.output import print_json, print_table
+from streamd.errors import StreamdError
+
+app = typer.Typer()
+
+
+@app.command()
+def enroll(
+    speaker: Speaker,
+    audio: Recordings = None,
+    replace: Annotated[bool, Option("--replace", help="Replace a voiceprint.")] = False,
+    add: Annotated[bool, Option("--add", help="Add to a voiceprint.")] = False,
+    consent: Annotated[str | None, Option(metavar="TEXT", help="Your consent reference.")] = None,
+    call: FromCall = None,
+    override: Annotated[
+        str | None, Option(metavar="REASON", help="Change it from a call that is not accepted.")
+    ] = None,
+    by: By = None,
+    channel: Channel = None,
+    profile: Profile = None,
+    config: Config = None,
+) -> None:
+    """Enrol a speaker from files, with or without a daemon, or from a live call."""
+    recordings = read_recordings(audio, call, channel)
+    if call:
+        with connect.daemon(config) as client, client.subscribe(call) as feed:
+            client.by = by
+            event = client.enroll_from_call(
+                speaker, call, replace=replace, add=add, consent=consent, override=override
+            )
+            while event.state == "listening":
+                if (state := feed.receive(0.2)) and state.reason == "stale":
+                    client.status()  # fails if the daemon has gone
+                while feed.enrolments:
+                    event = feed.enrolments.popleft()
+                    typer.echo(
+                        f"\r{event.speech_s:.0f} of {event.needed_s:.0f} s", nl=False, err=True
+                    )
+        typer.echo(err=True)
+        if event.message:
+            raise StreamdError(event.message)
+        speech_s = event.speech_s
+    else:
+        with connect.voices(config, by, profile) as api:
+            try:
+                speech_s = api.enroll(
+                    speaker, *recordings, replace=replace, add=add, consent=consent
+                )
+            except StreamdError as error:
+                if error.code not in ("too_little_speech", "two_voices", "watchlist"):
+                    raise
+                raise StreamdError(f"{', '.join(map(str, audio or ()))}: {error}") from None
+    print(f"enrolled {speaker} from {speech_s} s of speech")
+
+
+@app.command()
+def identify(
+    audio: Annotated[Path | None, Argument(help="An audio file.")] = None,
+    call: FromCall = None,
+    closed: Annotated[
+        bool, Option("--closed", help="1:n: the voice is known to be enrolled.")
+    ] = False,
+    claim: Annotated[
+        str | None, Option(metavar="SPEAKER", help="Verify this speaker against all the others.")
+    ] = None,
+    as_json: Json = False,
+    by: By = None,
+    channel: Channel = None,
+    profile: Profile = None,
+    config: Config = None,
+) -> None:
+    """Search all speakers for a voice. Exits 0 if one is named or accepted, 1 if not."""
+    from msgspec.structs import replace
+
+    recordings = read_recordings([audio] if audio else None, call, channel)
+    with connect.daemon(config) if call else connect.voices(config, by, profile) as api:
+        api.by = by
+        found = api.identify(*recordings, call_id=call, speaker_id=claim)
+    if closed and found.candidates:
+        found = replace(found, speaker_id=found.candidates[0].speaker_id)
+    if as_json:
+        print_json(found)
+    else:
+        verdict = found.speaker_id or "nobody who is enrolled"
+        print(f"{claim} is {'' if found.accepted else 'not '}accepted" if claim else verdict)
+        rows = [(candidate.speaker_id, f"{candidate.llr:+.1f}") for candidate in found.candidates]
+        print_table([(f"the nearest of {found.searched}", "llr"), *rows[:5]])
+        if found.unsearched:
+            print(f"{found.unsearched} more have no voiceprint for this profile yet")
+    raise typer.Exit(not (found.accepted if claim else found.speaker_id))
+
+
+def read_recordings(paths: list[Path] | None, call: str | None, channel: int | None) -> list[bytes]:
+    from streamd.audio import read_audio
+    from streamd.speakers.bulk import useful_audio
+
+    if bool(paths) == bool(call):
+        raise StreamdError("give either audio files or --call")
+    return useful_audio(read_audio(path, channel) for path in dict.fromkeys(paths or ()))

@@ -1,0 +1,116 @@
+"""Enrolment from a live call: gathers its speech, and tells the feed how far it has come."""
+
+import asyncio
+import time
+from functools import partial
+
+from streamd.daemon.calls import Calls
+from streamd.daemon.feed import Feed
+from streamd.daemon.ledger import Ledger
+from streamd.daemon.live_call import LiveCall
+from streamd.daemon.workers import Workers
+from streamd.errors import StreamdError
+from streamd.wire.events import DecisionEvent, EnrolmentEvent, timestamp
+from streamd.wire.requests import Enroll
+from streamd_pipeline.units import SAMPLE_RATE
+
+_STILL_ACCEPTED = ("match", "stale", "on_hold")
+
+
+class Enrolments:
+    def __init__(self, calls: Calls, workers: Workers, ledger: Ledger, feed: Feed) -> None:
+        self._calls, self._workers, self._ledger, self._feed = calls, workers, ledger, feed
+        self.tasks: set[asyncio.Task[None]] = set()
+
+    async def begin(self, request: Enroll, actor: str) -> EnrolmentEvent:
+        """Only speech from now on is used."""
+        assert request.call_id
+        live = self._calls.get(request.call_id)
+        present = await self._ledger.within(partial(self._ledger.records.allow, request=request))
+        needs_accept = bool(present) and not request.override
+        if not present:
+            request = Enroll(request.speaker_id, consent=request.consent, call_id=request.call_id)
+        state = await live.settled()
+        if state.final:
+            raise StreamdError(f"call {request.call_id!r} has ended", "unknown_call")
+        if live.on_speech:
+            raise StreamdError(f"call {request.call_id!r} is being enrolled from", "conflict")
+        if refusal := _refusal(state, request, ("match",) if needs_accept else None):
+            raise refusal
+        gathering = _Gathering(
+            live, request, needs_accept, self._calls.settings.enrol_s, self._feed
+        )
+        self.tasks.add(task := asyncio.create_task(self._finish(gathering, actor)))
+        task.add_done_callback(self.tasks.discard)
+        return gathering.report("listening")
+
+    async def _finish(self, gathering: "_Gathering", actor: str) -> None:
+        try:
+            speech = await gathering.speech
+            reply = await self._workers.enrolling.ask("answer", gathering.request, [speech], actor)
+        except StreamdError as error:
+            gathering.report("refused", error)
+        else:
+            gathering.speech_s = reply.speech_s
+            gathering.report("enrolled")
+
+
+class _Gathering:
+    def __init__(
+        self, live: LiveCall, request: Enroll, needs_accept: bool, needed_s: float, feed: Feed
+    ) -> None:
+        self._live, self.request, self._needed_s, self._feed = live, request, needed_s, feed
+        self._reasons = _STILL_ACCEPTED if needs_accept else None
+        self._heard, self.speech_s = bytearray(), 0.0
+        self.speech: asyncio.Future[bytes] = asyncio.Future()
+        live.on_speech = self._hear
+        live.legacy.add_done_callback(self._end)
+
+    def report(self, state: str, error: StreamdError | None = None) -> EnrolmentEvent:
+        event = EnrolmentEvent(
+            call_id=self._live.latest.call_id,
+            speaker_id=self.request.speaker_id,
+            time=timestamp(time.time()),
+            state=state,
+            speech_s=round(self.speech_s, 1),
+            needed_s=self._needed_s,
+            error=error.code if error else None,
+            message=str(error) if error else None,
+        )
+        self._feed.publish(event)
+        return event
+
+    def _hear(self, speech: bytes) -> None:
+        state = self._live.latest
+        if _refusal(state, self.request, self._reasons):
+            return self._end()
+        # Speech after a silence or a hold is not known to be the same person's until it matches.
+        if speech and (not self._reasons or state.decision == "accept"):
+            self._heard += speech
+            self.speech_s = len(self._heard) / (2 * SAMPLE_RATE)
+            self.report("listening")
+            if self.speech_s >= self._needed_s:
+                self._end()
+
+    def _end(self, _: object = None) -> None:
+        self._live.on_speech = None
+        self._live.legacy.remove_done_callback(self._end)
+        if not self.speech.done():
+            if refusal := _refusal(self._live.latest, self.request, self._reasons):
+                self.speech.set_exception(refusal)
+            else:
+                self.speech.set_result(bytes(self._heard))
+
+
+def _refusal(
+    state: DecisionEvent, request: Enroll, reasons: tuple[str, ...] | None
+) -> StreamdError | None:
+    if state.watchlist_hit:
+        return StreamdError("the voice is on the watchlist", "watchlist")
+    if reasons and (state.speaker_id != request.speaker_id or state.reason not in reasons):
+        message = (
+            f"to change the voiceprint of {request.speaker_id!r}, the call must be accepted as "
+            "theirs throughout, or else an override be given"
+        )
+        return StreamdError(message, "not_accepted")
+    return None

@@ -1,0 +1,72 @@
+"""How busy the machine would be if every call spoke in real time, and what a new call may have.
+
+The cost of a second of audio is measured, and not the share of busy time: a file that is played
+as fast as it goes fills a core, but needs no more than any other call.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from streamd.worker.messages import Rung
+
+STEP_DOWN_AT, REFUSE_AT = 0.65, 0.85
+_KEPT_EACH_TICK = 0.975  # about ten seconds are remembered
+_GUESSED_AUDIO_S = 200.0
+_GUESSES_S = {"accurate": 0.0025, "embedded": 0.0013, "main": 0.0003}
+
+
+@dataclass
+class _Cost:
+    guess_s: float
+    busy_s: float = 0
+    audio_s: float = 0
+
+    @property
+    def per_s(self) -> float:
+        return (self.busy_s + self.guess_s * _GUESSED_AUDIO_S) / (self.audio_s + _GUESSED_AUDIO_S)
+
+
+class Load:
+    def __init__(self, workers: int, cores: int) -> None:
+        self._workers, self._cores = workers, cores
+        self._costs: dict[str, _Cost] = {}
+        self._main, self._cpu_s = self._cost("main"), time.process_time()
+        self.calls: Counter[str] = Counter()
+        """By profile."""
+
+    @property
+    def share(self) -> float:
+        scoring = sum(count * self._cost(name).per_s for name, count in self.calls.items())
+        main = self.calls.total() * self._main.per_s
+        return max(scoring / self._workers, (scoring + main) / self._cores, main)
+
+    @property
+    def is_full(self) -> bool:
+        return self.share >= REFUSE_AT
+
+    def choose(self, ladder: Sequence[Rung]) -> Rung | None:
+        """Each profile gets an equal part of the room between the two marks."""
+        if self.is_full:
+            return None
+        past = (self.share - STEP_DOWN_AT) / (REFUSE_AT - STEP_DOWN_AT)
+        return ladder[min(len(ladder) - 1, 1 + int(past * (len(ladder) - 1))) if past > 0 else 0]
+
+    def note(self, profile: str, busy_s: float, audio_s: float) -> None:
+        cost = self._cost(profile)
+        cost.busy_s += busy_s
+        cost.audio_s += audio_s
+        self._main.audio_s += audio_s
+
+    def tick(self) -> None:
+        before, self._cpu_s = self._cpu_s, time.process_time()
+        self._main.busy_s += self._cpu_s - before
+        for cost in self._costs.values():
+            cost.busy_s *= _KEPT_EACH_TICK
+            cost.audio_s *= _KEPT_EACH_TICK
+
+    def _cost(self, name: str) -> _Cost:
+        if name not in self._costs:
+            self._costs[name] = _Cost(_GUESSES_S.get(name, 0.001))
+        return self._costs[name]

@@ -1,0 +1,34 @@
+"""The requests about voices, answered in this process, for when no daemon is running."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from streamd.access import user_name
+from streamd.client.speakers import SpeakerRequests
+from streamd.settings import Settings
+from streamd.speakers.records import Records
+from streamd.wire import requests
+
+if TYPE_CHECKING:
+    from streamd.speakers.registrar import Registrar
+
+
+class Local(SpeakerRequests):
+    def __init__(self, settings: Settings) -> None:
+        self.records = Records(settings)
+
+    @cached_property
+    def registrar(self) -> "Registrar":
+        """The models are slow to load, and most commands need none."""
+        from streamd.speakers.registrar import Registrar
+
+        return Registrar(self.records)
+
+    def ask(self, request: requests.Request, *audio: bytes) -> requests.Reply:
+        actor = requests.actor_of(request, user_name())
+        if isinstance(request, requests.Listening):
+            return self.registrar.answer(request, audio, actor)
+        return self.records.answer(request, actor)
+
+    def close(self) -> None:
+        self.records.vault.close()

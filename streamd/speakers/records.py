@@ -1,0 +1,207 @@
+"""All that is done with the store and needs no model."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from streamd.errors import StreamdError
+from streamd.settings import Settings
+from streamd.store import rights, schema, voices
+from streamd.store.rights import Act
+from streamd.store.vault import Transaction, Vault
+from streamd.store.voices import Kind, Packed, Voice
+from streamd.wire import requests
+from streamd.wire.events import DecisionEvent, timestamp
+from streamd.wire.records import AuditEntry, Export, Record
+from streamd.wire.requests import Reply
+from streamd_pipeline.decision.state import Reason
+
+_DAY_S = 86400
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What a claim to be one speaker meets. Two are equal while nothing has changed."""
+
+    reason: Reason | None
+    """Why there is no voiceprint."""
+    serial: int = 0
+    voice: Voice | None = field(default=None, compare=False, repr=False)
+    parts: Packed = field(default_factory=dict, compare=False, repr=False)
+
+
+class Records:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.vault = settings, Vault.of(settings)
+
+    def answer(self, request: requests.Request, actor: str) -> Reply:
+        match request:
+            case requests.Speakers() | requests.Watchlist():
+                return self._list(request)
+            case requests.Show(speaker_id):
+                with self.vault.read() as t:
+                    return Reply(ok=True, speaker=self._show(t, speaker_id))
+            case requests.Audit(speaker_id, after, limit):
+                with self.vault.read() as t:
+                    return Reply(ok=True, audit=_entries(t, speaker_id, after, limit))
+            case requests.Export(speaker_id):
+                return Reply(ok=True, export=self._export(speaker_id, actor))
+        with self.vault.write() as t:
+            self._change(t, request, actor)
+        return Reply(ok=True)
+
+    def standings(self, t: Transaction, speaker_ids: Collection[str]) -> dict[str, Standing]:
+        found = {
+            voice.id: Standing(
+                Reason.EXPIRED if self.has_expired(voice) else None, voice.serial, voice
+            )
+            for voice in voices.where(t, Kind.SPEAKER, schema.voices.c.id.in_(speaker_ids))
+        }
+        missing = [name for name in speaker_ids if name not in found]
+        opted_out = rights.opted_out(t, missing)
+        for name in missing:
+            found[name] = Standing(Reason.OPTED_OUT if name in opted_out else Reason.NOT_ENROLLED)
+        return found
+
+    def look_up(self, speaker_id: str, models: Collection[str]) -> Standing:
+        """With those parts of the voiceprint that there are."""
+        with self.vault.read() as t:
+            found = self.standings(t, [speaker_id])[speaker_id]
+            if found.reason or not found.voice:
+                return found
+            return Standing(
+                None, found.serial, found.voice, voices.parts_of(t, found.voice, models)
+            )
+
+    def allow(self, t: Transaction, request: requests.Enroll) -> Voice | None:
+        """Refuses what can be refused unheard. Returns the voice that is replaced or added to."""
+        name, standing = request.speaker_id, self.standings(t, [request.speaker_id])
+        reason, present = standing[name].reason, standing[name].voice
+        present = None if reason else present
+        if reason is Reason.OPTED_OUT:
+            raise StreamdError(f"{name!r} has opted out", "opted_out")
+        if present and not (request.replace or request.add):
+            message = f"{name!r} is already enrolled; use --replace to enrol afresh, or --add"
+            raise StreamdError(message, "speaker_exists")
+        if request.add and not present:
+            raise StreamdError(f"{name!r} has no voiceprint to add to", "unknown_speaker")
+        if request.add and present and not voices.has_speech(t, present):
+            message = f"no speech of {name!r} was kept to add to; use --replace"
+            raise StreamdError(message, "needs_enrolment")
+        if self.settings.require_consent and not (request.consent or (present and present.consent)):
+            raise StreamdError(
+                "this site needs a consent reference (--consent)", "consent_required"
+            )
+        return present
+
+    def tidy(self) -> None:
+        """Erases the voiceprints that have expired, and audit entries past their time."""
+        expired = [""]
+        while expired:
+            with self.vault.write() as t:
+                expired = voices.erase_expired(t, time.time() - self._lifetime_s)
+                rights.record(t, *(Act("expire", "streamd", name) for name in expired))
+                if not expired:
+                    rights.forget_before(t, time.time() - self.settings.audit_days * _DAY_S)
+
+    def _change(self, t: Transaction, request: requests.Request, actor: str) -> None:
+        match request:
+            case requests.Delete(name):
+                is_known = bool(rights.opted_out(t, [name]))
+                is_known |= rights.erase(t, Kind.SPEAKER, name, is_deleted=True)
+                if not rights.pseudonymise(t, name) and not is_known:
+                    raise StreamdError(f"nothing is held about {name!r}", "unknown_speaker")
+                rights.record(t, Act("delete", actor, name))
+            case requests.OptOut(name):
+                rights.erase(t, Kind.SPEAKER, name, is_opted_out=True)
+                rights.record(t, Act("opt_out", actor, name))
+            case requests.OptIn(name):
+                if not rights.opted_out(t, [name]):
+                    raise StreamdError(f"{name!r} has not opted out", "unknown_speaker")
+                rights.opt_in(t, name)
+                rights.record(t, Act("opt_in", actor, name))
+            case requests.Unwatch(name):
+                if not rights.erase(t, Kind.WATCHED, name):
+                    raise StreamdError(f"{name!r} is not on the watchlist", "unknown_speaker")
+                rights.record(t, Act("unwatch", actor, outcome=name))
+            case _:
+                raise TypeError(request)
+
+    def _list(self, request: requests.Speakers | requests.Watchlist) -> Reply:
+        kind = Kind.SPEAKER if isinstance(request, requests.Speakers) else Kind.WATCHED
+        name = schema.voices.c.id
+        tests = name > request.after, name.icontains(request.search, autoescape=True)
+        with self.vault.read() as t:
+            found = voices.where(t, kind, *tests, most=request.limit)
+        records = [self._record(voice) for voice in found]
+        return (
+            Reply(ok=True, speakers=records)
+            if kind == Kind.SPEAKER
+            else Reply(ok=True, watchlist=records)
+        )
+
+    def _show(self, t: Transaction, speaker_id: str) -> Record:
+        standing = self.standings(t, [speaker_id])[speaker_id]
+        if standing.reason is Reason.NOT_ENROLLED:
+            raise StreamdError(f"{speaker_id!r} is not enrolled", "unknown_speaker")
+        return self._record(standing.voice) if standing.voice else Record(speaker_id, "opted_out")
+
+    def _export(self, speaker_id: str, actor: str) -> Export:
+        with self.vault.write() as t:
+            standing, audit = self.standings(t, [speaker_id])[speaker_id], _entries(t, speaker_id)
+            is_gone = standing.reason is Reason.NOT_ENROLLED and audit
+            record = Record(speaker_id, "not_enrolled") if is_gone else self._show(t, speaker_id)
+            rights.record(t, Act("export", actor, speaker_id))
+            if not (voice := standing.voice):
+                return Export(record, audit, None, {})
+            parts = voices.parts_of(t, voice, voices.models_of(t, voice))
+            return Export(record, audit, voices.speech_of(t, voice), dict(parts))
+
+    def _record(self, voice: Voice) -> Record:
+        is_speaker = voice.kind == Kind.SPEAKER
+        return Record(
+            id=voice.id,
+            status="watched"
+            if not is_speaker
+            else "expired"
+            if self.has_expired(voice)
+            else "enrolled",
+            enrolled=timestamp(voice.enrolled),
+            last_used=timestamp(voice.used) if is_speaker else None,
+            expires=timestamp(voice.used + self._lifetime_s) if is_speaker else None,
+            speech_s=voice.speech_s,
+            consent=voice.consent,
+            note=voice.note,
+            call_id=voice.call_id,
+        )
+
+    def has_expired(self, voice: Voice) -> bool:
+        is_old = voice.kind == Kind.SPEAKER and voice.used + self._lifetime_s < time.time()
+        return bool(voice.is_erased or is_old)
+
+    @property
+    def _lifetime_s(self) -> float:
+        return self.settings.expiry_days * _DAY_S
+
+
+def outcome_of(last: DecisionEvent, actor: str, model: str, action: str = "call") -> Act:
+    assert last.summary
+    facts = [f"{last.decision} ({last.reason})", f"ended by {last.summary.ended_by}"]
+    if last.summary.first_accept_s is not None:
+        facts.append(f"first accepted at {last.summary.first_accept_s:g} s")
+    if last.ever_rejected:
+        facts.append(f"watchlist hit {last.watchlist_hit}" if last.watchlist_hit else "rejected")
+    return Act(action, actor, last.speaker_id, last.call_id, model, "; ".join(facts))
+
+
+def renews(last: DecisionEvent) -> bool:
+    """Whether a call ended accepted, if only with a silence or a hold after it."""
+    was_accepted = last.summary is not None and last.summary.first_accept_s is not None
+    return was_accepted and last.reason in ("match", "stale", "on_hold")
+
+
+def _entries(
+    t: Transaction, speaker_id: str | None, after: str = "", most: int | None = None
+) -> list[AuditEntry]:
+    rows = rights.trail(t, speaker_id, after, most)
+    return [AuditEntry(**row._asdict() | {"time": timestamp(row.time)}) for row in rows]

@@ -1,0 +1,80 @@
+"""Searches the stored voices for the one that is speaking."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from streamd.speakers.index import Index
+from streamd.speakers.records import Records
+from streamd.store import schema, voices
+from streamd.store.voices import Kind, Voice
+from streamd.wire.records import Candidate, Identification
+from streamd_pipeline.decision.guest import asked_all
+from streamd_pipeline.enrolment import Voiceprint
+from streamd_pipeline.gallery import Probe, threshold
+from streamd_pipeline.listener import Heard
+from streamd_pipeline.profile import Profile
+
+_SHORTLIST = 10
+
+
+class Search:
+    def __init__(
+        self, profile: Profile, records: Records, voiceprint: Callable[[Voice], Voiceprint | None]
+    ) -> None:
+        self._profile, self._records, self._voiceprint = profile, records, voiceprint
+        self._indexes: dict[Kind, Index] = {}
+
+    def identify(
+        self, speech: Sequence[Heard], claimed: Voice | None, call_id: str | None
+    ) -> Identification:
+        """Rejection by the others is asked on top of an accept, so it can only be stricter."""
+        ranked, index = self._ranked(Kind.SPEAKER, speech, claimed, call_id)
+        share = self._records.settings.false_accept
+        to_name = threshold(self._profile, share, len(index))
+        best, _, best_nats = ranked[0] if ranked else (None, 0, -math.inf)
+        accepted = None
+        if claimed:
+            accepted = best == claimed.id and best_nats >= threshold(self._profile, share, 1)
+            accepted &= all(nats < to_name for _, _, nats in ranked[1:])
+        return Identification(
+            best if best_nats >= to_name else None,
+            [Candidate(name, round(llr, 3)) for name, llr, _ in ranked],
+            len(index),
+            index.unsearched,
+            accepted,
+        )
+
+    def watched(self, speech: Sequence[Heard]) -> str | None:
+        ranked, index = self._ranked(Kind.WATCHED, speech)
+        to_hit = threshold(self._profile, self._records.settings.false_alarm, len(index))
+        return ranked[0][0] if ranked and ranked[0][2] >= to_hit else None
+
+    def refresh(self) -> None:
+        with self._records.vault.read() as t:
+            for index in self._indexes.values():
+                index.refresh(t)
+
+    def _ranked(
+        self,
+        kind: Kind,
+        speech: Sequence[Heard],
+        also: Voice | None = None,
+        call_id: str | None = None,
+    ) -> tuple[list[tuple[str, float, float]], Index]:
+        """The id, and the two figures of `Probe.weigh`, for each of a shortlist."""
+        index = self._indexes.setdefault(kind, Index(self._profile.best[1], kind))
+        with self._records.vault.read() as t:
+            index.refresh(t)
+            if not len(index) and not also:
+                return [], index
+            probe = Probe(self._profile, speech, asked_all(self._profile, speech))
+            serials = index.nearest(probe, _SHORTLIST) + ([also.serial] if also else [])
+            found = voices.where(t, kind, schema.voices.c.serial.in_(serials))
+        # A voiceprint that was made from this very call would match whoever is speaking.
+        found = [voice for voice in found if call_id is None or voice.call_id != call_id]
+        ranked = [
+            (voice.id, *probe.weigh(voiceprint))
+            for voice in found
+            if not self._records.has_expired(voice) and (voiceprint := self._voiceprint(voice))
+        ]
+        return sorted(ranked, key=lambda row: -row[1]), index

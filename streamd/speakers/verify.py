@@ -1,0 +1,44 @@
+"""Judges a recording without a daemon, as the daemon would judge it as a call."""
+
+from collections.abc import Iterator
+
+from streamd.access import user_name
+from streamd.errors import StreamdError
+from streamd.reporter import Reporter
+from streamd.settings import Settings
+from streamd.speakers.local import Local
+from streamd.speakers.records import outcome_of
+from streamd.store import rights, voices
+from streamd.store.voices import Kind
+from streamd.wire.events import DecisionEvent
+from streamd_pipeline.call import Call
+from streamd_pipeline.decision.state import Reason
+from streamd_pipeline.gallery import Watchlist
+from streamd_pipeline.units import Pcm
+
+
+def verify(settings: Settings, speaker_id: str, name: str, pcm: Pcm) -> Iterator[DecisionEvent]:
+    with Local(settings) as local:
+        standing = local.records.look_up(speaker_id, ())
+        if standing.reason is Reason.NOT_ENROLLED:
+            raise StreamdError(f"{speaker_id!r} is not enrolled in {local.records.vault.name}")
+        registrar, profile = local.registrar, local.registrar.profile
+        with local.records.vault.read() as t:
+            listed = voices.where(t, Kind.WATCHED)
+        watched = {voice.id: found for voice in listed if (found := registrar.voiceprint(voice))}
+        own = (
+            registrar.voiceprint(standing.voice) if standing.voice and not standing.reason else None
+        )
+
+        call = Call(profile, settings.policy)
+        call.watch(Watchlist(profile, watched, settings.false_alarm))
+        reporter = Reporter(name, speaker_id, profile.name, settings.valid_for_s)
+        for state in (
+            call.claim(own or standing.reason or Reason.NEEDS_ENROLMENT),
+            *call.push(pcm),
+        ):
+            yield reporter.event(state)
+        last = reporter.event(call.finish(), "end")
+        with local.records.vault.write() as t:
+            rights.record(t, outcome_of(last, user_name(), profile.version, "verify"))
+        yield last

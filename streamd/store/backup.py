@@ -1,0 +1,154 @@
+"""Backup, restore and key rotation. A backup is a store in an SQLite file, still sealed."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Row, Table, func, select
+
+from streamd.errors import StreamdError
+from streamd.files import replacing
+from streamd.store import rights, schema, voices
+from streamd.store.keyring import ID_LENGTH
+from streamd.store.rights import Act
+from streamd.store.schema import audit, erasures, header, parts, speech
+from streamd.store.vault import Transaction, Vault
+from streamd.store.voices import SPEECH, Voice
+
+_PAGE = 200
+
+
+def backup(vault: Vault, path: Path, actor: str) -> int:
+    """The store as it was at one moment. Returns the number of voices."""
+    with (
+        replacing(path) as new,
+        Vault(new, vault.keyring) as copy,
+        vault.read() as source,
+        copy.write() as target,
+    ):
+        count = _merge(source, target)
+    with vault.write() as t:
+        rights.record(t, Act("backup", actor))
+    return count
+
+
+def restore(vault: Vault, path: Path, actor: str, scratch: Path) -> int:
+    """All or nothing. It is opened as a copy, since an old format is migrated in place."""
+    if not path.is_file() or not path.stat().st_size:
+        raise StreamdError(f"{path}: no such file, or it is empty")
+    with tempfile.TemporaryDirectory(dir=scratch, prefix=".") as folder:
+        copy = shutil.copyfile(path, Path(folder, path.name))
+        with Vault(copy, vault.keyring) as old, old.read() as source, vault.write() as target:
+            count = _merge(source, target)
+            rights.record(target, Act("restore", actor))
+    return count
+
+
+def rotate(vault: Vault, actor: str) -> str:
+    """Seals everything under a new key: the file's first if it is new, or else one made now."""
+    with vault.write() as t:
+        if vault.keyring.newest() == t.header.key:
+            vault.keyring.add()
+        key = vault.keyring.newest()
+        t.execute(
+            header.update().values(key=key, pepper=vault.keyring.seal(key, t.pepper, "header"))
+        )
+        rights.record(t, Act("rotate_key", actor, outcome=key))
+    after = 0
+    while True:
+        with vault.write() as t:  # a page at a time, so that enrolment goes on
+            page = next(_pages(t, schema.voices, after), [])
+            for voice in page:
+                _reseal(t, voice)
+        if not page:
+            break
+        after = page[-1].serial
+    vault.scrub()
+    return key
+
+
+def _merge(source: Transaction, target: Transaction) -> int:
+    """The source's voices take the place of the target's, unless they were erased since."""
+    _share_pepper(source, target)
+    _merge_erasures(source, target)
+    count = 0
+    for voice in (voice for page in _pages(source, schema.voices, 0) for voice in page):
+        if _was_erased(source, target, voice):
+            continue
+        columns = voice._asdict()
+        del columns["serial"], columns["kind"], columns["id"]
+        if present := voices.find(target, voice.kind, voice.id):
+            columns["used"] = max(voice.used, present.used)
+        packed = voices.parts_of(source, voice, voices.models_of(source, voice))
+        voices.add(target, voice.kind, voice.id, packed, voices.speech_of(source, voice), **columns)
+        count += 1
+    for page in _pages(source, audit, ""):
+        added = _add_missing(target, audit, page)
+        for name in {row.speaker_id for row in added if row.speaker_id}:
+            erased = rights.erasure(target, voices.Kind.SPEAKER, name)
+            if erased and erased.is_deleted:
+                rights.pseudonymise(target, name, erased.erased)
+    target.count()
+    return count
+
+
+def _merge_erasures(source: Transaction, target: Transaction) -> None:
+    """The source may be the later of the two, if an older backup was restored before."""
+    learnt = []
+    for page in _pages(source, erasures, ""):
+        for row in page:
+            older = erasures.c.tag == row.tag, erasures.c.erased < row.erased
+            target.execute(erasures.delete().where(*older))
+        learnt += _add_missing(target, erasures, page)
+    erased = {row.tag: row.erased for row in learnt}
+    for page in _pages(target, schema.voices, 0) if erased else ():
+        for voice in page:
+            if erased.get(rights.tag_of(target, voice.kind, voice.id), 0) > voice.enrolled:
+                voices.remove(target, voice.kind, voice.id)
+
+
+def _was_erased(source: Transaction, target: Transaction, voice: Voice) -> bool:
+    """After the source was written."""
+    now = rights.erasure(target, voice.kind, voice.id)
+    then = rights.erasure(source, voice.kind, voice.id)
+    return bool(now and (not then or now.erased > then.erased))
+
+
+def _share_pepper(source: Transaction, target: Transaction) -> None:
+    """Tags have to mean the same in both."""
+    if source.pepper != target.pepper:
+        if target.scalar(select(func.count()).select_from(erasures)) or target.scalar(
+            select(func.count()).select_from(schema.voices)
+        ):
+            raise StreamdError("the backup is of another store; restore it into an empty one")
+        target.pepper = source.pepper
+        target.execute(header.update().values(pepper=target.seal(source.pepper, "header")))
+
+
+def _add_missing(target: Transaction, table: Table, page: list[Row[Any]]) -> list[Row[Any]]:
+    key = table.c[0]
+    known = set(target.execute(select(key).where(key.in_([row[0] for row in page]))).scalars())
+    if missing := [row for row in page if row[0] not in known]:
+        target.execute(table.insert(), [row._asdict() for row in missing])
+    return missing
+
+
+def _pages(t: Transaction, table: Table, after: object) -> Iterator[list[Row[Any]]]:
+    """In the order of the first column."""
+    query = table.select().order_by(table.c[0]).limit(_PAGE)
+    while page := list(t.execute(query.where(table.c[0] > after))):
+        yield page
+        after = page[-1][0]
+
+
+def _reseal(t: Transaction, voice: Voice) -> None:
+    for table in (speech, parts):
+        own = table.c.serial == voice.serial
+        for row in t.execute(table.select().where(own)).all():
+            if row.sealed[:ID_LENGTH] != t.header.key.encode():
+                names = voice.kind, voice.id, row.model if table is parts else SPEECH
+                sealed = t.seal(t.keyring.open(row.sealed, *names), *names)
+                which = own & (parts.c.model == row.model) if table is parts else own
+                t.execute(table.update().where(which).values(sealed=sealed))

@@ -1,0 +1,107 @@
+"""Listens for HTTP."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from streamd.access import Keys
+from streamd.daemon.feed import Feed
+from streamd.daemon.operations import Operations
+from streamd.ingress.network import OPENING_S, Door
+from streamd.web.api import Api
+
+_STATIC = Path(__file__).with_name("static")
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_LIBRARY_LOG = logging.Logger("aiohttp", logging.CRITICAL)  # it would quote malformed requests
+
+
+@asynccontextmanager
+async def listen(door: Door, operations: Operations, feed: Feed, keys: Keys) -> AsyncIterator[None]:
+    door.require_guard("http_tls")
+
+    async def health(_: web.Request) -> web.Response:
+        return web.Response(text="alive\n")
+
+    async def readiness(_: web.Request) -> web.Response:
+        state = operations.status().state
+        return web.Response(text=f"{state}\n", status=200 if state == "ready" else 503)
+
+    async def metrics(_: web.Request) -> web.Response:
+        body = generate_latest(operations.calls.metrics.registry)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    app = web.Application()
+    app.on_response_prepare.append(_protect)
+    app.add_routes(
+        [web.get("/healthz", health), web.get("/readyz", readiness), web.get("/metrics", metrics)]
+    )
+    app.add_routes(Api(operations, feed, keys).routes())
+    app.router.add_get("/", partial(_file, _STATIC / "index.html"))
+    app.add_routes([web.get(f"/{path.name}", partial(_file, path)) for path in _STATIC.iterdir()])
+    runner = web.AppRunner(app, shutdown_timeout=0.2)
+    await runner.setup()
+    tls = door.tls() if door.settings.http_tls else None
+    with door.binding():
+        server = await asyncio.get_running_loop().create_server(
+            partial(_Connection, door, runner), door.address.host, door.address.ports[0], ssl=tls
+        )
+    try:
+        yield
+    finally:
+        server.close()
+        await runner.cleanup()
+
+
+class _Connection(web.RequestHandler):
+    def __init__(self, door: Door, runner: web.AppRunner) -> None:
+        assert runner.server
+        loop = asyncio.get_running_loop()
+        super().__init__(
+            runner.server,
+            loop=loop,
+            keepalive_timeout=75,
+            logger=_LIBRARY_LOG,
+            access_log=_LIBRARY_LOG,
+        )
+        self._door, self._is_counted = door, False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        peer = transport.get_extra_info("peername")
+        self._is_counted = bool(peer) and self._door.enter(peer[0])
+        if self._is_counted:
+            self._loop.call_later(
+                OPENING_S, lambda: None if self._request_count else transport.close()
+            )
+        else:
+            transport.close()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        super().connection_lost(exc)
+        if self._is_counted:
+            self._door.leave()
+
+
+async def _file(path: Path, _: web.Request) -> web.Response:
+    kind = {
+        ".html": "text/html",
+        ".js": "text/javascript",
+        ".css": "text/css",
+        ".svg": "image/svg+xml",
+    }
+    return web.Response(body=path.read_bytes(), content_type=kind[path.suffix], charset="utf-8")
+
+
+async def _protect(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)

@@ -1,0 +1,56 @@
+"""What replies tell about voices and the audit trail. docs/speakers.md is the reference."""
+
+import msgspec
+
+
+class Record(msgspec.Struct, frozen=True):
+    """A speaker, or a voice on the watchlist."""
+
+    id: str
+    status: str
+    enrolled: str | None = None
+    last_used: str | None = None
+    expires: str | None = None
+    speech_s: float | None = None
+    consent: str | None = None
+    note: str | None = None
+    call_id: str | None = None
+
+
+class AuditEntry(msgspec.Struct, frozen=True):
+    entry: str
+    time: str
+    action: str
+    actor: str
+    speaker_id: str | None
+    call_id: str | None
+    model: str | None
+    outcome: str | None
+    note: str | None
+
+
+class Export(msgspec.Struct, frozen=True):
+    """All that is held about one person."""
+
+    speaker: Record
+    audit: list[AuditEntry]
+    speech: bytes | None
+    """FLAC."""
+    voiceprint: dict[str, bytes]
+
+
+class Candidate(msgspec.Struct, frozen=True):
+    speaker_id: str
+    llr: float
+
+
+class Identification(msgspec.Struct, frozen=True):
+    speaker_id: str | None
+    """1:(n+1): the best candidate, if the evidence is enough for so many speakers."""
+    candidates: list[Candidate]
+    """1:n: the best first."""
+    searched: int
+    unsearched: int
+    """Speakers who have no voiceprint for the profile in use."""
+    accepted: bool | None = None
+    """Verification by rejection, if a speaker was claimed."""

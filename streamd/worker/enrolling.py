@@ -1,0 +1,44 @@
+"""The worker that enrols, rebuilds and searches, so that no call waits for it."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from streamd.logs import set_up_logs
+from streamd.settings import Settings
+from streamd.wire.requests import Reply, Request
+
+if TYPE_CHECKING:
+    from streamd.speakers.registrar import Registrar
+    from streamd.store.voices import Packed, Voice
+
+_NICENESS = 5
+
+
+class Enrolling:
+    def __init__(self) -> None:
+        os.nice(_NICENESS)
+
+    def configure(self, settings: Settings) -> None:
+        set_up_logs(settings.log_level, settings.log_format)
+        self._settings = settings
+        if old := vars(self).pop("_registrar", None):
+            old.records.vault.close()
+
+    def answer(self, request: Request, audio: Sequence[bytes], actor: str) -> Reply:
+        return self._registrar.answer(request, audio, actor)
+
+    def rebuild(self, voice: "Voice") -> "Packed":
+        return self._registrar.rebuild(voice)
+
+    def refresh(self) -> None:
+        self._registrar.refresh()
+
+    @cached_property
+    def _registrar(self) -> "Registrar":
+        """If the database is away, the next request tries again."""
+        from streamd.speakers.records import Records
+        from streamd.speakers.registrar import Registrar
+
+        return Registrar(Records(self._settings))
