@@ -115,7 +115,7 @@ def calibrate(
     from streamd.offline.calibrate import calibrate_site
 
     _print_rates(*calibrate_site(calls, load_settings(config, profile=profile), channel, seed))
-    print("a running daemon uses it after a restart; delete that file to go back")
+    print("`streamd reload` puts it to use; delete that file to go back")
 
 
 @models.command()
