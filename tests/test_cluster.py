@@ -1,4 +1,4 @@
-"""Two nodes that share PostgreSQL, behind a real HAProxy with the shipped configuration."""
+"""Two nodes that share PostgreSQL, behind a real HAProxy or Kamailio as we configure it."""
 
 import shutil
 import socket
@@ -25,6 +25,11 @@ from support import (
 )
 
 ALLISON, CUSTOMER = voice("allison-enrol").tobytes(), voice("allison-call", 36, 46)
+
+
+def connected(port):
+    with suppress(ConnectionRefusedError):
+        return socket.create_connection((HOST, port))
 
 
 def test_two_nodes_share_everything_and_one_may_die(postgres):
@@ -59,11 +64,9 @@ def test_two_nodes_share_everything_and_one_may_die(postgres):
         feed = stack.enter_context(Subscription([client for _, client in nodes]))
 
         def dial(call_id, pcm=CUSTOMER):
-            def connect():
-                with suppress(ConnectionRefusedError):
-                    return socket.create_connection((HOST, front))
-
-            stack.enter_context(eventually(connect)).sendall(wires.audiosocket(pcm, call_id))
+            stack.enter_context(eventually(lambda: connected(front))).sendall(
+                wires.audiosocket(pcm, call_id)
+            )
 
         def wait_for(call_id, reason):
             return until(feed, lambda event: (event.call_id, event.reason) == (call_id, reason))[-1]
@@ -120,11 +123,42 @@ def test_a_database_outage_fails_closed_and_loses_nothing(postgres, home):
         assert [entry.action for entry in client.audit()] == ["enroll", "call"]
 
 
-def test_kamailio_takes_its_configuration(tmp_path):
+def test_kamailio_passes_a_session_on_when_a_node_is_full(tmp_path):
     needs("kamailio")
-    checked = subprocess.run(
-        ["kamailio", "-c", "-f", ROOT / "config/kamailio/kamailio.cfg"],
-        capture_output=True,
-        text=True,
+    front, *ports = free_ports(3)
+    config = (ROOT / "config/kamailio/kamailio.cfg").read_text()
+    changes = {"10.0.0.1:5060": f"{HOST}:{front}", "10.0.0.5": HOST, "/etc/kamailio": str(tmp_path)}
+    for old, new in changes.items():
+        config = config.replace(old, new)
+    (tmp_path / "kamailio.cfg").write_text(config)
+    (tmp_path / "dispatcher.list").write_text(
+        "".join(f"1 sip:{HOST}:{port};transport=tcp\n" for port in ports)
     )
-    assert "config file ok" in checked.stderr
+    with ExitStack() as stack:
+        clients = []
+        for port, most, rtp in zip(ports, (1, 9), ("23300-23319", "23320-23339"), strict=True):
+            folder = stack.enter_context(short_folder())
+            given = {"siprec": f"{HOST}:{port}", "rtp": f"{HOST}:{rtp}", "siprec_caller": "label:2"}
+            stack.enter_context(launched(folder, max_calls=most, **given))
+            clients.append(stack.enter_context(Client(folder)))
+        command = [
+            "kamailio",
+            "-DD",
+            "-E",
+            "-n1",
+            "-N1",
+            "-Y",
+            tmp_path,
+            "-f",
+            tmp_path / "kamailio.cfg",
+        ]
+        stack.callback(stack.enter_context(subprocess.Popen(command)).terminate)
+        sbc = stack.enter_context(eventually(lambda: connected(front)))
+        sbc.settimeout(20)
+        answers = sbc.makefile("rb")
+        for number in range(4):
+            headers = ["Max-Forwards: 70"]
+            invite = wires.request("INVITE", f"s{number}", number + 1, "", wires.parts(), headers)
+            sbc.sendall(invite.replace(b"/UDP", b"/TCP"))
+            assert any(line.startswith(b"SIP/2.0 200") for line in answers)
+        eventually(lambda: [len(client.calls()) for client in clients] == [1, 3])

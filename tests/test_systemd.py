@@ -10,7 +10,7 @@ import pytest
 
 from streamd.client import Client
 from streamd.home import Home
-from support import ROOT, eventually, needs, short_folder, voice
+from support import HOST, ROOT, eventually, free_ports, needs, short_folder, voice
 
 UNIT = ROOT / "systemd/streamd.service"
 SERVICE, MEMBER, OUTSIDER, GROUP = 60001, 60002, 60003, 60010
@@ -30,7 +30,8 @@ def test_the_unit_is_valid_and_hardened(tmp_path):
 
 
 def confined(user, group, writable, *arguments, **variables):
-    """Another user, on a file system that is read-only but for some folders, with no home."""
+    """Another user, on a file system that is read-only but for some folders, with no home,
+    and under the unit's filters."""
     command = [
         "bwrap",
         "--ro-bind",
@@ -57,11 +58,12 @@ def confined(user, group, writable, *arguments, **variables):
     ]
     command += ["--no-new-privs", "--bounding-set=-all", "--pdeathsig=TERM", "env", "-i"]
     settings = [f"{name}={value}" for name, value in variables.items()]
-    return [*map(str, command), *settings, sys.executable, "-m", "streamd", *arguments]
+    return [*map(str, command), *settings, sys.executable, ROOT / "tests/filtered.py", *arguments]
 
 
 def test_it_runs_confined_and_only_its_group_may_read():
     needs("bwrap")
+    needs("systemd-analyze")
     if os.getuid():
         pytest.skip("needs root, to act as other users")
     with short_folder() as state, short_folder() as shared, short_folder() as cache:
@@ -73,6 +75,8 @@ def test_it_runs_confined_and_only_its_group_may_read():
             "STREAMD_SHARED_FOLDER": shared,
             "NUMBA_CACHE_DIR": cache,
         }
+        for name, port in zip(("CONTROL_TCP", "FEED_TCP", "HTTP"), free_ports(3), strict=True):
+            variables[f"STREAMD_{name}"] = f"{HOST}:{port}"
         command = confined(
             SERVICE, GROUP, (state, shared, cache), "serve", STREAMD_WORKERS=1, **variables
         )

@@ -60,7 +60,7 @@ const choose = reporting(async (call) => {
   call.row.setAttribute("aria-current", "true");
   call.moments = [call.event];
   showChosen();
-  $("#call").scrollIntoView({ block: "nearest" });
+  if (getComputedStyle($("#call")).position === "static") $("#call").scrollIntoView();
   if (call.event.final) return;
   const { timeline } = await ask("GET", "calls/-/timeline", { call_id: call.event.call_id });
   const later = call.moments.filter((moment) => moment.audio_s > timeline.at(-1).audio_s);
