@@ -268,6 +268,39 @@ def test_freeswitch_and_jambonz(switch, client, call_id, feed):
         assert_takeover(until(other))
 
 
+def test_tls_in_real_time_and_a_token_that_is_reloaded(switch, home):
+    needs("openssl")
+    context = ssl.create_default_context(cafile=switch.folder / "pem")
+    context.check_hostname = False
+    (port,) = free_ports(1)
+    given = {"tls_certificate": switch.folder / "pem", "tls_key": switch.folder / "key"}
+
+    def stream(token):
+        url = f"wss://{HOST}:{port}/?call_id={token}&sampleRate=8k&mixType=mono"
+        return connect(
+            url, ssl=context, additional_headers={"Authorization": f"Bearer {token}"}, proxy=None
+        )
+
+    (home / "streamd.toml").write_text('websocket_token = "old"')
+    with (
+        launched(home, websocket=f"{HOST}:{port}", websocket_tls=True, **given),
+        Client() as client,
+        client.subscribe("old") as feed,
+    ):
+        with stream("old") as first:
+            (home / "streamd.toml").write_text('websocket_token = "new"')
+            client.reload()
+            with pytest.raises(InvalidStatus, match="401"):
+                stream("old")
+            with stream("new"):
+                pass
+            for piece in wires.pieces(CUSTOMER[:12000].tobytes(), 320):
+                first.send(piece)
+                time.sleep(0.02)
+        last = until(feed)[-1]
+    assert (last.audio_s, last.summary.ended_by) == (1.5, "stream_closed")
+
+
 @pytest.mark.parametrize(
     ("frame", "cause"),
     [('{"mixType": "mixed"}', "includes the agent"), (bytes(300_000), "too big")],

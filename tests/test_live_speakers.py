@@ -128,6 +128,17 @@ def test_erasure_reaches_a_live_call_from_the_daemon_and_from_outside(client, da
     assert {entry.speaker_id[0] for entry in client.audit("deleted")} == {"~"}
 
 
+def test_a_deletion_stops_an_enrolment_that_is_under_way(client):
+    client.enroll("leaver", ALLISON)
+    with client.subscribe("leaving") as feed:
+        client.start("leaving")
+        client.enroll_from_call("leaver", "leaving", replace=True, override="asked for it")
+        client.delete("leaver")
+        client.send("leaving", ALLISON)
+        assert outcome(feed).error == "conflict"
+    assert not list(client.speakers("leaver"))
+
+
 def test_a_live_voice_is_identified_then_watched_and_the_hit_outlasts_a_transfer(client, daemon):
     june = voice("june", 0, 45).tobytes()
     client.enroll("june", june[:400_000])

@@ -284,4 +284,4 @@ def test_a_store_of_format_1_opens_whole(settings, home):
         assert local.show("objector").status == "opted_out"
         assert [entry.note for entry in local.watchlist()] == ["case 12"]
         standing = local.records.look_up("Zoë", ())
-        assert float(local.registrar.voiceprint(standing.voice)["conditions"]["seconds"]) > 7
+        assert float(local.registrar.voiceprints.of(standing.voice)["conditions"]["seconds"]) > 7

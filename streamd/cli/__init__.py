@@ -1,5 +1,6 @@
 """The `streamd` command. Each command imports what it needs, so that `--help` is quick."""
 
+import io
 import logging
 import os
 import sys
@@ -24,6 +25,8 @@ for commands in (service, enrolment, calls, speakers, operator, models):
 def main() -> None:
     # The matrices are small: threads inside the maths library only get in each other's way.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # ids are in any script, whatever the locale
     set_up_logs()
     try:
         app(prog_name="streamd")

@@ -45,9 +45,12 @@ class Enrolments:
         return gathering.report("listening")
 
     async def _finish(self, gathering: "_Gathering", actor: str) -> None:
+        asked = time.time()
         try:
             speech = await gathering.speech
-            reply = await self._workers.enrolling.ask("answer", gathering.request, [speech], actor)
+            reply = await self._workers.enrolling.ask(
+                "answer", gathering.request, [speech], actor, asked
+            )
         except StreamdError as error:
             gathering.report("refused", error)
         else:

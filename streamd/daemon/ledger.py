@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 from streamd.daemon.workers import Workers
@@ -35,10 +36,10 @@ class Ledger:
         self.records, self._workers = records, workers
         self.is_reachable = True
         self._threads = ThreadPoolExecutor(3, "store")
-        self._syncing = asyncio.Lock()
+        self._syncing, self._flushing = asyncio.Lock(), asyncio.Lock()
         self._change, self._claim = -1, 0
         self._watched: dict[str, int] = {}  # the serials that the workers have
-        self._unwritten: deque[tuple[Act, int]] = deque(maxlen=_MOST_UNWRITTEN)
+        self._unwritten: deque[tuple[Act, int]] = deque()
         self._has_changed = asyncio.Event()
 
     async def run(self, work: Callable[[], _T]) -> _T:
@@ -82,7 +83,8 @@ class Ledger:
         self, last: DecisionEvent, actor: str, model: str, standing: Standing | None
     ) -> None:
         serial = standing.serial if standing and not standing.reason and renews(last) else 0
-        self._unwritten.append((outcome_of(last, actor, model), serial))
+        if len(self._unwritten) < _MOST_UNWRITTEN:
+            self._unwritten.append((outcome_of(last, actor, model), serial))
 
     async def sync(self, calls: "Calls") -> list[asyncio.Future[DecisionEvent]]:
         """Brings in what has changed. The futures end when the calls have felt it."""
@@ -95,27 +97,21 @@ class Ledger:
                 self._claim = max(self._claim, header.claims)
             if header.changes == self._change:
                 return []
-            await self._sync_watchlist()
             names = calls.claimed()
             standings = await self.within(lambda t: self.records.standings(t, names))
-            self._change = header.changes
+            felt = calls.review(standings)
             self._has_changed.set()
-            return calls.review(standings)
+            await self._sync_watchlist()
+            self._change = header.changes
+            return felt
 
     async def flush(self) -> None:
         """Writes the outcomes of calls. If that fails, they wait."""
-        batch = [self._unwritten.popleft() for _ in range(min(5000, len(self._unwritten)))]
-
-        def write(t: Transaction) -> None:
-            rights.record(t, *(act for act, _ in batch))
-            voices.note_accepted(t, {serial for _, serial in batch if serial})
-
-        try:
-            if batch:
-                await self.within(write, write=True)
-        except StreamdError:
-            self._unwritten.extendleft(reversed(batch))
-            raise
+        async with self._flushing:
+            while batch := list(islice(self._unwritten, 5000)):
+                await self.within(partial(_write_calls, batch), write=True)
+                for _ in batch:
+                    self._unwritten.popleft()
 
     async def follow(self, calls: "Calls") -> None:
         while True:
@@ -143,7 +139,7 @@ class Ledger:
                     await asyncio.sleep(pause_s)
 
         await asyncio.gather(
-            repeat(self.flush, 2 * _POLL_S),
+            repeat(lambda: asyncio.shield(self.flush()), 2 * _POLL_S),
             repeat(self._forget_the_erased, 1),
             repeat(partial(self.run, self.records.tidy), _TIDY_S),
             repeat(self._rebuild_outdated, _TIDY_S),
@@ -193,3 +189,8 @@ class Ledger:
         if len(packed) < len(models) and await self.within(lambda t: voices.has_speech(t, voice)):
             packed = await self._workers.enrolling.ask("rebuild", voice)
         return {model: packed[model] for model in models} if packed.keys() >= set(models) else {}
+
+
+def _write_calls(batch: list[tuple[Act, int]], t: Transaction) -> None:
+    rights.record(t, *(act for act, _ in batch))
+    voices.note_accepted(t, {serial for _, serial in batch if serial})

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -111,14 +112,17 @@ class Operations:
         try:
             if request.call_id:
                 audio = [await self.calls.get(request.call_id).speech()]
-            reply: Reply = await self.workers.enrolling.ask("answer", request, audio, actor)
+            reply: Reply = await self.workers.enrolling.ask(
+                "answer", request, audio, actor, time.time()
+            )
         finally:
             self._listening -= 1
         return reply if isinstance(request, requests.Identify) else await self._in_force(reply)
 
     async def _keep(self, request: Request, actor: str) -> Reply:
         if isinstance(request, requests.Audit | requests.Export | requests.Delete):
-            await self.ledger.flush()
+            with suppress(StreamdError):  # a full disk can still be read
+                await self.ledger.flush()
         return await self._in_force(
             await self.ledger.run(partial(self.ledger.records.answer, request, actor))
         )

@@ -100,7 +100,7 @@ def read_trials(source: Path) -> list[Trial]:
             table.complain(f"truth is {truth!r}, but must be one of {', '.join(TRUTHS)}")
         if truth in TRUTHS[2:]:
             text = row.get("change_s", "")
-            if re.fullmatch(r"\d+([.,]\d+)?", text):
+            if re.fullmatch(r"\d+([.,]\d+)?([eE][+-]?\d\d?)?", text):
                 change_s = float(text.replace(",", "."))
             else:
                 table.complain(f"change_s is {text!r}, but a {truth} needs a time in seconds")
@@ -146,7 +146,9 @@ class _Table:
         except UnicodeDecodeError:
             raise StreamdError(f"{self._path}: not UTF-8 text; save it as CSV UTF-8") from None
         start, delimiter, header = self._header(lines)
-        reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(
+            (f"{line}\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True
+        )
         try:
             for row in reader:
                 self._line, cells = start + reader.line_num, [cell.strip() for cell in row]

@@ -8,6 +8,7 @@ from streamd.reporter import Reporter
 from streamd.settings import Settings
 from streamd.speakers.local import Local
 from streamd.speakers.records import outcome_of
+from streamd.speakers.voiceprints import Voiceprints
 from streamd.store import rights, voices
 from streamd.store.voices import Kind
 from streamd.wire.events import DecisionEvent
@@ -22,13 +23,12 @@ def verify(settings: Settings, speaker_id: str, name: str, pcm: Pcm) -> Iterator
         standing = local.records.look_up(speaker_id, ())
         if standing.reason is Reason.NOT_ENROLLED:
             raise StreamdError(f"{speaker_id!r} is not enrolled in {local.records.vault.name}")
-        registrar, profile = local.registrar, local.registrar.profile
+        voiceprints = Voiceprints(local.records)
+        profile = voiceprints.profile
         with local.records.vault.read() as t:
             listed = voices.where(t, Kind.WATCHED)
-        watched = {voice.id: found for voice in listed if (found := registrar.voiceprint(voice))}
-        own = (
-            registrar.voiceprint(standing.voice) if standing.voice and not standing.reason else None
-        )
+        watched = {voice.id: found for voice in listed if (found := voiceprints.of(voice))}
+        own = voiceprints.of(standing.voice) if standing.voice and not standing.reason else None
 
         call = Call(profile, settings.policy)
         call.watch(Watchlist(profile, watched, settings.false_alarm))

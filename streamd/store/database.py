@@ -59,7 +59,9 @@ class Database:
         """Takes erased rows out of SQLite's log. While a backup reads it, they stay."""
         if self._engine.name == "sqlite":
             with self._connected() as connection:
+                connection.exec_driver_sql("PRAGMA busy_timeout = 2000")  # writers wait meanwhile
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+                connection.exec_driver_sql("PRAGMA busy_timeout = 30000")
 
     def close(self) -> None:
         self._engine.dispose()

@@ -27,6 +27,7 @@ def main(role: str, descriptor: str) -> None:
 
     worker = Scoring() if role == "scoring" else Enrolling()
     gc.freeze()
+    gc.set_threshold(50_000)  # calls make few cycles, and a collection stops them all
     with socket.socket(fileno=int(descriptor)) as link, link.makefile("rb") as incoming:
         while length := int.from_bytes(incoming.read(LENGTH_BYTES)):
             answers, since = [], time.monotonic()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from streamd.logs import set_up_logs
 from streamd.settings import Settings
-from streamd.wire.requests import Reply, Request
+from streamd.wire.requests import Listening, Reply
 
 if TYPE_CHECKING:
     from streamd.speakers.registrar import Registrar
@@ -26,14 +26,14 @@ class Enrolling:
         if old := vars(self).pop("_registrar", None):
             old.records.vault.close()
 
-    def answer(self, request: Request, audio: Sequence[bytes], actor: str) -> Reply:
-        return self._registrar.answer(request, audio, actor)
+    def answer(self, request: Listening, audio: Sequence[bytes], actor: str, asked: float) -> Reply:
+        return self._registrar.answer(request, audio, actor, asked)
 
     def rebuild(self, voice: "Voice") -> "Packed":
-        return self._registrar.rebuild(voice)
+        return self._registrar.voiceprints.rebuild(voice)
 
     def refresh(self) -> None:
-        self._registrar.refresh()
+        self._registrar.search.refresh()
 
     @cached_property
     def _registrar(self) -> "Registrar":

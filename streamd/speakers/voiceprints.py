@@ -1,0 +1,68 @@
+"""Makes voiceprints for the profiles in use, and makes them again when the models change."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from streamd.errors import StreamdError
+from streamd.models import load_ladder
+from streamd.speakers.packing import pack_part, unpack_parts, unpack_speech
+from streamd.speakers.records import Records
+from streamd.store import voices
+from streamd.store.voices import Packed, Voice
+from streamd_pipeline.enrolment import (
+    TooLittleSpeech,
+    Voiceprint,
+    enrol,
+    models_of,
+    speech_by_recording,
+)
+from streamd_pipeline.listener import Heard
+from streamd_pipeline.screening import has_two_voices
+from streamd_pipeline.units import Pcm
+
+
+class Voiceprints:
+    def __init__(self, records: Records) -> None:
+        self._ladder, self._vault = load_ladder(records.settings), records.vault
+        self.profile, self._is_gated = self._ladder[0], records.settings.speech_gate
+
+    def of(self, voice: Voice) -> Voiceprint | None:
+        """None if other models made it, and no speech was kept."""
+        models = models_of(self.profile)
+        with self._vault.read() as t:
+            packed = voices.parts_of(t, voice, models)
+        if len(packed) < len(models):
+            packed = self.rebuild(voice)
+        return unpack_parts(packed) if packed else None
+
+    def rebuild(self, voice: Voice) -> Packed:
+        with self._vault.read() as t:
+            kept = voices.speech_of(t, voice)
+        if kept is None:
+            return {}
+        packed = self.packed(unpack_speech(kept), {})
+        with self._vault.write() as t:
+            voices.add_parts(t, voice, packed)
+        return packed
+
+    def packed(self, speech: Pcm, made: Voiceprint) -> Packed:
+        """The cheaper profiles get their parts now, since they are used when there is no time."""
+        for profile in self._ladder:
+            if not made.keys() >= set(models_of(profile)):
+                made = {**enrol(profile, speech, self._is_gated), **made}
+        return {model: pack_part(arrays) for model, arrays in made.items()}
+
+    def one_voice(self, recordings: Sequence[Pcm]) -> tuple[Pcm, list[Heard]]:
+        """The speech to keep, and its blocks."""
+        try:
+            pieces = speech_by_recording(self.profile, recordings, self._is_gated)
+        except TooLittleSpeech as error:
+            raise StreamdError(str(error), "too_little_speech") from None
+        heard = [list(self.listen(piece)) for piece in pieces]
+        if has_two_voices(self.profile, heard):
+            raise StreamdError("there are two voices in the audio", "two_voices")
+        return np.concatenate(pieces), [block for blocks in heard for block in blocks]
+
+    def listen(self, pcm: Pcm) -> Iterator[Heard]:
+        return self.profile.listener(self._is_gated).whole(pcm)
