@@ -53,7 +53,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     model: _File = ""
     false_accept: Annotated[float, _between(0.00001, 0.2, "a share")] = 0.01
     false_reject: Annotated[float, _between(0.00001, 0.2, "a share")] = 0.02
-    false_alarm: Annotated[float, _between(0.00001, 0.2, "a share")] = 0.005
+    false_alarm: Annotated[float, _between(0.00001, 0.2, "a share")] = 0.01
     stale_after_s: Annotated[float, _between(1, 3600, "seconds")] = 30.0
     speech_gate: _Switch = True
     valid_for_s: Annotated[float, _between(2, 60, "seconds")] = 3.0

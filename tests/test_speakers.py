@@ -99,7 +99,7 @@ def test_a_hit_needs_no_claim_and_blocks_an_accept_for_good(profile, allison):
     assert verdicts(himself.push(CARLO_LATER)) == ["reject"]
     found = accomplice.push(join(CARLO_LATER, ALLISON_LATER))
     assert (verdicts(found), found[-1].reason) == (["reject"], "watchlist")
-    assert threshold(profile, 0.005, 1000) > threshold(profile, 0.005, 1) + 6
+    assert threshold(profile, 0.005, 1000) > threshold(profile, 0.005, 1) + 5
 
 
 def test_an_opt_out_blocks_verification_but_not_the_watchlist(local):

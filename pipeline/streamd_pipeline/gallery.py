@@ -44,7 +44,8 @@ class Probe:
 
 def threshold(profile: Profile, share: float, voices: int) -> float:
     """Passed by this share of strangers in all, when each is compared with so many voices."""
-    return level(profile.parts["thresholds"]["accept"], share / max(1, voices))
+    # The table is for a voice of the same sex and a whole call's looks: about three of these.
+    return level(profile.parts["thresholds"]["accept"], share / max(1, voices / 3))
 
 
 class Watchlist:

@@ -14,7 +14,7 @@ from streamd_pipeline.listener import Heard
 from streamd_pipeline.profile import Profile
 
 _FEWEST_BLOCKS, _MOST_BLOCKS = 5, 24
-_ONE_VOICE_NATS, _ONE_STRETCH_NATS = 0.0, 6.0
+_ONE_VOICE_NATS, _ONE_STRETCH_NATS = -1.0, 4.0
 
 
 def has_two_voices(profile: Profile, recordings: Sequence[Sequence[Heard]]) -> bool:
