@@ -59,6 +59,11 @@ def allison(profile):
 
 
 @pytest.fixture(scope="session")
+def carlo(profile):
+    return enrol(profile, enrolment_speech(profile, [voice("carlo", 0, 25)]))
+
+
+@pytest.fixture(scope="session")
 def daemon():
     """The state folder of a running daemon that knows Allison."""
     with short_folder() as folder, launched(folder, valid_for_s=2, claim_wait_s=2):

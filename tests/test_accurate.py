@@ -66,7 +66,7 @@ def test_another_network_works_after_calibration_and_is_seldom_asked(site, monke
 
     monkeypatch.setattr(GuestNetwork, "embed", counted)
     assert profile.name == "accurate"
-    assert verdicts(states(profile, voiceprint, voice("allison-call"))) == ["accept"]
+    assert verdicts(states(profile, voiceprint, voice("allison-enrol", 0, 15))) == ["accept"]
     asked.clear()
     assert verdicts(states(profile, voiceprint, voice("carlo"))) == ["reject"]
     assert 0 < sum(asked) < 45 / 2

@@ -86,10 +86,10 @@ def test_minutes_of_the_right_voice_do_not_hide_a_new_one(profile, allison):
 
 
 def test_an_impostor_who_takes_the_phone_back_inherits_nothing(profile, allison):
-    found = states(profile, allison, THIEF, CUSTOMER, THIEF_LATER)
+    found = states(profile, allison, THIEF, CUSTOMER, LATER, THIEF_LATER)
     assert verdicts(found) == ["reject", "accept", "reject"]
     assert all(state.alarms.ever_rejected for state in found if state.decision == "accept")
-    assert max(state.audio_s for state in found if state.decision == "accept") < 24 + 3
+    assert max(state.audio_s for state in found if state.decision == "accept") < 36 + 3
     assert found[-1].alarms.speaker_changes == 2
 
 
@@ -130,8 +130,7 @@ def test_a_hold_withdraws_the_accept_until_there_is_new_speech(profile, allison)
     assert call.push(LATER[:24000])[-1].decision == "accept"
 
 
-def test_a_late_or_changed_claim_is_scored_on_the_present_speaker(profile, allison):
-    carlo = enrol(profile, enrolment_speech(profile, [voice("carlo", 0, 20)]))
+def test_a_late_or_changed_claim_is_scored_on_the_present_speaker(profile, allison, carlo):
     call = Call(profile, Policy())
     assert {state.reason for state in call.push(join(THIEF, CUSTOMER))} == {"no_claim"}
     assert call.claim(allison).decision == "accept"

@@ -184,8 +184,8 @@ def test_subscribers_that_are_stuck_late_or_outlive_the_daemon(home):
         assert until(feed, lambda event: event.decision != "accept")[-1].reason == "stale"
         assert feed.restarts == 1
         client.start("c", "allison")
-        client.end("c")
-        assert verdicts(until(feed)) == []
+        events = until(feed, lambda event: event.audio_s == 0)
+        assert (verdicts(events), events[-1].speech_s) == ([], 0)
 
 
 def test_calls_step_down_under_load_and_back_up():

@@ -90,7 +90,7 @@ def test_a_call_that_ends_too_soon_is_refused(client):
         assert outcome(feed).error == "too_little_speech"
 
 
-def test_a_change_needs_an_accept_throughout_or_an_override(client):
+def test_a_change_needs_an_accept_or_an_override(client):
     client.enroll("victim", ALLISON)
     enrolled = client.show("victim").enrolled
     call(client, "thief", "victim", THIEF)
@@ -105,7 +105,7 @@ def test_a_change_needs_an_accept_throughout_or_an_override(client):
     with client.subscribe("herself") as feed:
         call(client, "herself", "victim", CUSTOMER)
         client.enroll_from_call("victim", "herself", add=True)
-        client.send("herself", MORE)
+        client.send("herself", voice("allison-call", 0, 34).tobytes())
         assert outcome(feed).speech_s > 35
     with client.subscribe("thief") as feed:
         client.enroll_from_call("victim", "thief", replace=True, override="seen in the branch")

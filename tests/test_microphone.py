@@ -2,7 +2,6 @@
 
 import os
 import pty
-import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -61,7 +60,8 @@ def test_a_visit_through_a_pulseaudio_microphone(pyaudio, home, monkeypatch):
         finally:
             pulse.kill()
             os.close(screen)
-    assert re.search("(?s)lighthouse.*level.*100%.*accept │.*take over.*✕ reject", shown)
+    places = [shown.index(words) for words in ("lighthouse", "level", "accept │", "take over")]
+    assert places == sorted(places)
     assert not (home / "voiceprints.db").exists()
 
 

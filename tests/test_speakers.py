@@ -13,7 +13,6 @@ from streamd.speakers.local import Local
 from streamd.speakers.verify import verify
 from streamd_pipeline.call import Call
 from streamd_pipeline.decision.state import Policy
-from streamd_pipeline.enrolment import enrol, enrolment_speech
 from streamd_pipeline.gallery import Watchlist, threshold
 from support import claimed, join, refused, streamd, verdicts, voice, write
 
@@ -87,8 +86,7 @@ def test_identification_open_closed_and_by_rejection(local):
     assert found.searched == 2
 
 
-def test_a_hit_needs_no_claim_and_blocks_an_accept_for_good(profile, allison):
-    carlo = enrol(profile, enrolment_speech(profile, [CARLO]))
+def test_a_hit_needs_no_claim_and_blocks_an_accept_for_good(profile, allison, carlo):
     watchlist = Watchlist(profile, {"fraudster": carlo}, 0.005)
     innocent, unclaimed = claimed(profile, allison), Call(profile, Policy())
     himself, accomplice = claimed(profile, carlo), claimed(profile, allison)

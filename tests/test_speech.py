@@ -39,10 +39,10 @@ def test_other_sounds_never_enrol_accept_or_reject(name, profile, allison):
 
 
 @pytest.mark.parametrize("name", NOT_SPEECH)
-def test_other_sounds_do_no_harm_inside_speech(name, profile, allison):
+def test_other_sounds_do_no_harm_inside_speech(name, profile, carlo):
     sound = NOT_SPEECH[name]()[: 6 * SAMPLE_RATE]
-    parts = [part for at in (36, 42, 48) for part in (sound, voice("allison-call", at, at + 6))]
-    found = states(profile, allison, *parts)
+    parts = [part for at in (26, 32, 38) for part in (sound, voice("carlo", at, at + 6))]
+    found = states(profile, carlo, *parts)
     assert verdicts(found) == ["accept"]
     assert found[-1].decision == "accept"
 

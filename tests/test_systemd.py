@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from streamd.client import Client
@@ -56,7 +57,7 @@ def confined(user, group, writable, *arguments, **variables):
         f"--regid={group}",
         "--clear-groups",
     ]
-    command += ["--no-new-privs", "--bounding-set=-all", "--pdeathsig=TERM", "env", "-i"]
+    command += ["--no-new-privs", "--bounding-set=-all", "env", "-i"]
     settings = [f"{name}={value}" for name, value in variables.items()]
     return [*map(str, command), *settings, sys.executable, ROOT / "tests/filtered.py", *arguments]
 
@@ -100,4 +101,5 @@ def test_it_runs_confined_and_only_its_group_may_read():
                 for user, group, home in ((MEMBER, GROUP, state), (OUTSIDER, OUTSIDER, shared)):
                     assert "Permission denied" in run(user, group, home, "status").stderr
             finally:
-                daemon.terminate()
+                for process in psutil.Process(daemon.pid).children(recursive=True):
+                    process.kill()

@@ -7,21 +7,21 @@ from scipy.ndimage import convolve1d
 
 from streamd_pipeline.decision.evidence import Claim, Evidence
 from streamd_pipeline.decision.guest import asked_all
-from streamd_pipeline.decision.state import Policy
-from streamd_pipeline.decision.thresholds import Thresholds
 from streamd_pipeline.enrolment import Voiceprint, voiceprint_of
 from streamd_pipeline.listener import Heard
 from streamd_pipeline.profile import Profile
 
 _FEWEST_BLOCKS, _MOST_BLOCKS = 5, 24
-_ONE_VOICE_NATS, _ONE_STRETCH_NATS = -1.0, 4.0
+_CHANGE_NATS, _CHANGE_OVER_MATCH_NATS = 4.0, 5.5
+# Parts that match this well are one person: within a recording, and from one to another.
+_ONE_VOICE_NATS, _ONE_PERSON_NATS = 1.0, -2.5
 
 
 def has_two_voices(profile: Profile, recordings: Sequence[Sequence[Heard]]) -> bool:
-    """Within a recording a voice stays much the same. Between two, only a reject counts."""
+    """Within a recording a voice stays much the same. Between two, it may differ more."""
     whole = [heard for speech in recordings for heard in speech]
     return any(_splits(profile, speech, _ONE_VOICE_NATS) for speech in recordings) or (
-        len(recordings) > 1 and _splits(profile, whole, _to_reject(profile))
+        len(recordings) > 1 and _splits(profile, whole, _ONE_PERSON_NATS)
     )
 
 
@@ -32,18 +32,15 @@ def _splits(profile: Profile, speech: Sequence[Heard], least_nats: float) -> boo
         return False
     detector = profile.changes
     apart = detector.llrs([detector.row(heard) for heard in more + fewer], len(fewer))[-1]
-    if apart < _ONE_STRETCH_NATS:
+    if apart < _CHANGE_NATS:
         return False
+    least_nats = min(least_nats, apart - _CHANGE_OVER_MATCH_NATS)
     return _llr(profile, voiceprint_of(profile, more[: 2 * _MOST_BLOCKS]), fewer) < least_nats
 
 
 def is_someone_else(profile: Profile, voiceprint: Voiceprint, speech: Sequence[Heard]) -> bool:
-    """Whether a further recording, perhaps from another line, would be rejected as a call."""
-    return _llr(profile, voiceprint, speech) < _to_reject(profile)
-
-
-def _to_reject(profile: Profile) -> float:
-    return Thresholds.of(profile.parts["thresholds"], Policy()).reject
+    """Whether a further recording, perhaps from another line, is of another person."""
+    return _llr(profile, voiceprint, speech) < _ONE_PERSON_NATS
 
 
 def _llr(profile: Profile, voiceprint: Voiceprint, speech: Sequence[Heard]) -> float:

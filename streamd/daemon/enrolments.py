@@ -15,6 +15,8 @@ from streamd.wire.requests import Enroll
 from streamd_pipeline.units import SAMPLE_RATE
 
 _STILL_ACCEPTED = ("match", "stale", "on_hold")
+_IN_DOUBT = ("not_enough_speech", "inconclusive", "overloaded")
+_UNNOTICED_BYTES = 5 * 2 * SAMPLE_RATE  # a new voice may have said this much under the old accept
 
 
 class Enrolments:
@@ -64,7 +66,7 @@ class _Gathering:
     ) -> None:
         self._live, self.request, self._needed_s, self._feed = live, request, needed_s, feed
         self._reasons = _STILL_ACCEPTED if needs_accept else None
-        self._heard, self.speech_s = bytearray(), 0.0
+        self._heard, self.speech_s, self._was_accepted = bytearray(), 0.0, True
         self.speech: asyncio.Future[bytes] = asyncio.Future()
         live.on_speech = self._hear
         live.legacy.add_done_callback(self._end)
@@ -85,9 +87,12 @@ class _Gathering:
 
     def _hear(self, speech: bytes) -> None:
         state = self._live.latest
-        if _refusal(state, self.request, self._reasons):
+        if _refusal(state, self.request, self._reasons and (*self._reasons, *_IN_DOUBT)):
             return self._end()
-        # Speech after a silence or a hold is not known to be the same person's until it matches.
+        if self._reasons and self._was_accepted and state.reason in _IN_DOUBT:
+            del self._heard[-_UNNOTICED_BYTES:]
+        self._was_accepted = state.decision == "accept"
+        # After a silence, a hold or a doubt, speech is not known to be theirs until it matches.
         if speech and (not self._reasons or state.decision == "accept"):
             self._heard += speech
             self.speech_s = len(self._heard) / (2 * SAMPLE_RATE)
@@ -113,7 +118,7 @@ def _refusal(
     if reasons and (state.speaker_id != request.speaker_id or state.reason not in reasons):
         message = (
             f"to change the voiceprint of {request.speaker_id!r}, the call must be accepted as "
-            "theirs throughout, or else an override be given"
+            "theirs, or else an override be given"
         )
         return StreamdError(message, "not_accepted")
     return None

@@ -38,10 +38,10 @@ log = logging.getLogger(__name__)
 _FULL = "19c+19d+11dd+de"
 RECIPES = {
     "gmm-reference": GmmRecipe(512, _FULL, frame_step=1, rank=50),
-    "gmm-compromise": GmmRecipe(128, "10c+10d+10dd", frame_step=2, rank=40),
-    "gmm-minimal": GmmRecipe(32, "10c+10d", frame_step=4, rank=20),
-    "embedded": GmmRecipe(128, _FULL, frame_step=1, rank=40),
-    "accurate": GmmRecipe(128, _FULL, frame_step=1, rank=40),
+    "gmm-compromise": GmmRecipe(128, "10c+10d+10dd", frame_step=2, rank=14),
+    "gmm-minimal": GmmRecipe(32, "10c+10d", frame_step=4, rank=14),
+    "embedded": GmmRecipe(128, _FULL, frame_step=1, rank=24),
+    "accurate": GmmRecipe(128, _FULL, frame_step=1, rank=24),
 }
 _FEWEST_SPEAKERS, _ENOUGH_TO_HOLD_OUT = 4, 24
 

@@ -60,7 +60,8 @@ def calibrate(
     samples = [sample for sample in samples if len(sample.speech) >= 4]
     repeated = _check(profile, samples)
     labelled = repeated >= _FEWEST_LABELLED
-    groups = _split(samples, rng) if "gmm" in profile.parts else [samples]
+    # Fewer folds leave more pairs of speakers, and a GMM's back end learns little from more calls.
+    groups = _split(samples, _FOLDS if profile.networks else 1 + ("gmm" in profile.parts), rng)
     backends = [_backends(profile, [s for s in samples if s not in group]) for group in groups]
     parts = {**profile.parts, **_backends(profile, samples)}
 
@@ -80,7 +81,7 @@ def calibrate(
     if labelled:
         accept, again = (level(table, Policy().false_accept) for table in tables.values())
         genuine = levels.genuine_strays(stage.folds(), accept, again, rng, track)
-        tables |= _stricter(genuine.tables(), {} if plenty else old)
+        tables |= _stricter(genuine.tables(levels.Aims.of(profile)), {} if plenty else old)
     parts["thresholds"] = {**old, **tables}
     after = _rates(Thresholds.of(parts["thresholds"], policy), impostors, genuine)
     return Calibrated(replace(profile, parts=parts), before, after)
@@ -138,7 +139,7 @@ class _Stage:
 
     def accept_tables(self, impostors: levels.Strays, with_takeovers: bool) -> dict[str, Floats]:
         alike = levels.impostor_strays(self.unheard(), self.track) if self.strangers else None
-        accept = again = levels.accept_table(impostors, alike, "guest" in self.profile.networks)
+        accept = again = levels.accept_table(impostors, alike, levels.Aims.of(self.profile))
         if with_takeovers:
             usual = level(accept, Policy().false_accept)
             takeovers = levels.takeover_strays(self.folds() + self.unheard(), usual, self.track)
@@ -167,10 +168,12 @@ def _check(profile: Profile, samples: Sequence[Sample]) -> int:
     return repeated
 
 
-def _split(samples: Sequence[Sample], rng: np.random.Generator) -> list[Sequence[Sample]]:
+def _split(
+    samples: Sequence[Sample], most: int, rng: np.random.Generator
+) -> list[Sequence[Sample]]:
     """By speaker. Too few speakers stay together, and then no back end learns from them."""
     speakers = sorted({sample.speaker for sample in samples})
-    count = max(1, min(_FOLDS, len(speakers) // _FOLD_SPEAKERS))
+    count = max(1, min(most, len(speakers) // _FOLD_SPEAKERS))
     fold_of = dict(zip(speakers, rng.permutation(len(speakers)) % count, strict=True))
     return [[s for s in samples if fold_of[s.speaker] == fold] for fold in range(count)]
 

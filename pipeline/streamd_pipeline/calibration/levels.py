@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from streamd_pipeline.decision.judge import Judge
 from streamd_pipeline.decision.state import Decision, Policy
 from streamd_pipeline.decision.thresholds import SHARES, Thresholds
 from streamd_pipeline.listener import Heard
+from streamd_pipeline.profile import Profile
 from streamd_pipeline.training.corpus import Track
 from streamd_pipeline.units import Floats
 
@@ -21,10 +23,22 @@ _USUAL_REJECT = -4.0
 
 # Error rates move by half or more from one draw of speakers to the next, so a threshold is set
 # for this part of the share that is allowed.
-_IMPOSTOR_AIM, _LINE_CHANGE_AIM = 0.45, 1.0
-_SMALL_MODEL_AIM = 0.3  # without a large network, lines that calibration has not heard mislead more
-_BEFORE_ACCEPT_AIM, _AFTER_ACCEPT_AIM = 0.35, 0.45  # genuine calls can be rejected in either
 _STRANGER_AIM = 1.0  # their limit is twice the share
+
+
+class Aims(NamedTuple):
+    impostors: float
+    before_accept: float
+    after_accept: float
+    """Genuine calls can be rejected before an accept or after one."""
+    line_changes: float
+
+    @classmethod
+    def of(cls, profile: Profile) -> "Aims":
+        """The weaker the profile, the fewer of its calls reach an accept."""
+        if "guest" in profile.networks:
+            return cls(0.33, 0.25, 0.3, 0.7)
+        return cls(0.35, 0.37, 0.17, 0.7) if profile.networks else cls(0.35, 0.55, 0.25, 1.0)
 
 
 @dataclass
@@ -83,8 +97,8 @@ def takeover_strays(folds: Sequence[Fold], accept: float, track: Track) -> Stray
     return strays
 
 
-def accept_table(impostors: Strays, strangers: Strays | None, has_guest: bool) -> Floats:
-    table = impostors.table(_IMPOSTOR_AIM if has_guest else _SMALL_MODEL_AIM)
+def accept_table(impostors: Strays, strangers: Strays | None, aims: Aims) -> Floats:
+    table = impostors.table(aims.impostors)
     return np.maximum(table, strangers.table(_STRANGER_AIM)) if strangers else table
 
 
@@ -95,12 +109,12 @@ class GenuineStrays:
     line_changes: Strays = field(default_factory=Strays)
     accepted: list[bool] = field(default_factory=list)
 
-    def tables(self) -> dict[str, Floats]:
-        after = self.after_accept.table(_AFTER_ACCEPT_AIM)
+    def tables(self, aims: Aims) -> dict[str, Floats]:
+        after = self.after_accept.table(aims.after_accept)
         if self.line_changes.levels:
-            after = np.maximum(after, self.line_changes.table(_LINE_CHANGE_AIM))
+            after = np.maximum(after, self.line_changes.table(aims.line_changes))
         return {
-            "reject": self.before_accept.table(_BEFORE_ACCEPT_AIM),
+            "reject": self.before_accept.table(aims.before_accept),
             "reject_after_accept": after,
         }
 
