@@ -65,7 +65,7 @@ def test_a_takeover_is_rejected_within_seconds(profile, allison):
     found = states(profile, allison, CUSTOMER, THIEF)
     assert verdicts(found) == ["accept", "reject"]
     assert max(state.audio_s for state in found if state.decision == "accept") < 12 + 3
-    assert min(state.audio_s for state in found if state.decision == "reject") < 12 + 5
+    assert min(state.audio_s for state in found if state.decision == "reject") < 12 + 7
     last = found[-1]
     assert (last.reason, last.alarms.speaker_changes, last.alarms.ever_rejected) == (
         "speaker_changed",

@@ -136,10 +136,10 @@ def test_audiosocket(switch, client, call_id, feed):
 
 
 def test_a_stream_cannot_take_over_a_call_but_may_continue_it(switch, client, call_id, feed):
-    first = dial(switch, wires.audiosocket(THIEF, call_id))
-    until(feed, lambda event: event.audio_s > 7)
+    first = dial(switch, wires.audiosocket(voice("allison-call", 20, 36), call_id))
+    until(feed, lambda event: event.audio_s > 15)
     assert client.claim(call_id, "carlo").decision == "reject"
-    first.sendall(wires.audiosocket(CUSTOMER)[19:])
+    first.sendall(wires.audiosocket(voice("carlo", 29, 45))[19:])
     until(feed, lambda event: event.decision == "accept")
 
     assert is_hung_up(dial(switch, wires.audiosocket(THIEF[:160], call_id)))
@@ -149,7 +149,7 @@ def test_a_stream_cannot_take_over_a_call_but_may_continue_it(switch, client, ca
     ended = until(feed)[-1]
     assert (ended.decision, ended.audio_s, ended.summary.ended_by) == (
         "accept",
-        16,
+        32,
         "stream_closed",
     )
 

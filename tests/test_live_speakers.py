@@ -102,10 +102,11 @@ def test_a_change_needs_an_accept_or_an_override(client):
         client.send("handed over", THIEF)
         assert outcome(feed).error == "not_accepted"
     assert client.show("victim").enrolled == enrolled
-    with client.subscribe("herself") as feed:
-        call(client, "herself", "victim", CUSTOMER)
-        client.enroll_from_call("victim", "herself", add=True)
-        client.send("herself", voice("allison-call", 0, 34).tobytes())
+    client.enroll("carlo", CARLO)
+    with client.subscribe("himself") as feed:
+        call(client, "himself", "carlo", THIEF)
+        client.enroll_from_call("carlo", "himself", add=True)
+        client.send("himself", CARLO)
         assert outcome(feed).speech_s > 35
     with client.subscribe("thief") as feed:
         client.enroll_from_call("victim", "thief", replace=True, override="seen in the branch")

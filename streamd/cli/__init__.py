@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import signal
 import sys
 
 import typer
@@ -27,6 +28,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # ids are in any script, whatever the locale
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that children and scratch files go too
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
     set_up_logs()
     try:
         app(prog_name="streamd")

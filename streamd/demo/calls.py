@@ -1,8 +1,6 @@
 """`streamd demo`: a real daemon, one enrolment, and calls that go as they do in life."""
 
 import itertools
-import signal
-import sys
 import tempfile
 import threading
 import time
@@ -41,7 +39,7 @@ def run_demo(show: Callable[[DecisionEvent], None]) -> None:
     stories = [
         _Story("genuine", "Allison calls", allison[-_PART:], "accept"),
         _Story(
-            "impostor", "Carlo calls and claims to be Allison", carlo[-2 * _PART : -_PART], "reject"
+            "impostor", "Carlo calls and claims to be Allison", carlo[-2 * _PART :], "reject"
         ),
         _Story(
             "takeover", "Allison calls, and Carlo takes the phone after 12 s", takeover, "reject"
@@ -71,7 +69,6 @@ def run_web_demo() -> None:
         ),
         "new-customer": ("june", _voice("june")),
     }
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that the daemon is stopped too
     with _daemon(http=address, enrol_s=15) as (home, client), suppress(KeyboardInterrupt):
         url = f"http://{address}/#token={Keys(home).add('demo', Role.manage).token}"
         print(f"The console is at {url}\nCtrl-C stops it, and nothing is kept.", flush=True)
