@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/run
 	$(BIN)/streamd demo
 
+# More processes than cores, since many tests wait for calls in real time.
 test: .venv/test
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 3
 
 # mypy follows the training code into PyTorch, so this one installs it.
 lint: .venv/lint

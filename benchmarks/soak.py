@@ -89,7 +89,8 @@ def main():
     ):
         client.enroll("allison", to_bytes(enrolment))
         client.watch("fraudster", to_bytes(read_audio(VOICES / "ivrvoice.ogg")))
-        client.start("long", "allison")
+        client.enroll("carlo", sounds[1][:400_000])
+        client.start("long", "carlo")
         first, changed, samples, hours, long_hours, calls = {}, 0, [], 0, 0, 0
         for round_ in count():
             waiting = {str(uuid.uuid4()): number for number in range(len(sounds))}
@@ -113,8 +114,8 @@ def main():
                     changed += first.setdefault(waiting.pop(event.call_id), ending) != ending
                     hours, calls = hours + event.audio_s / 3600, calls + 1
             while long_hours < hours / 9:
-                client.send("long", sounds[0])
-                long_hours += len(genuine) / SAMPLE_RATE / 3600
+                client.send("long", sounds[1])
+                long_hours += len(carlo) / SAMPLE_RATE / 3600
             make_trouble(ports, home, client)
             if round_ % 50 == 0:
                 client.enroll("churn", to_bytes(enrolment))

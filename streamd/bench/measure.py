@@ -52,10 +52,10 @@ class Usage:
 
 
 def usage(daemon: psutil.Process) -> Usage:
-    """Of the daemon and its workers. They share pages, so only each one's own are counted."""
+    """Of the daemon and its workers. Pages of libraries are left out, since they are shared."""
     family = [daemon, *daemon.children()]
     cpu_s = [sum(process.cpu_times()[:2]) for process in family]
-    memory = sum(process.memory_full_info().uss for process in family)
+    memory = sum(i.rss - getattr(i, "shared", 0) for i in map(psutil.Process.memory_info, family))
     return Usage(sum(cpu_s), cpu_s[0], memory, sum(process.num_fds() for process in family))
 
 

@@ -33,20 +33,21 @@ class _Story(NamedTuple):
     ending: str
 
 
-def run_demo(show: Callable[[DecisionEvent], None]) -> None:
-    allison, carlo = _voice("allison-call"), _voice("carlo")
-    takeover = np.concatenate([allison[-2 * _PART : -_PART], carlo[-_PART:]])
-    stories = [
-        _Story("genuine", "Allison calls", allison[-_PART:], "accept"),
-        _Story(
-            "impostor", "Carlo calls and claims to be Allison", carlo[-2 * _PART :], "reject"
-        ),
+def _stories() -> list[_Story]:
+    allison, carlo = _voice("allison-call")[34 * SAMPLE_RATE :], _voice("carlo")[20 * SAMPLE_RATE :]
+    takeover = np.concatenate([allison[:_PART], carlo[:_PART]])
+    return [
+        _Story("genuine", "Allison calls", allison[:_PART], "accept"),
+        _Story("impostor", "Carlo calls and claims to be Allison", carlo[: 2 * _PART], "reject"),
         _Story(
             "takeover", "Allison calls, and Carlo takes the phone after 12 s", takeover, "reject"
         ),
     ]
+
+
+def run_demo(show: Callable[[DecisionEvent], None]) -> None:
     with _daemon() as (_, client):
-        for name, text, pcm, ending in stories:
+        for name, text, pcm, ending in _stories():
             print(f"\n{text}. Decisions from the ZeroMQ feed, at {_SPEED} times real time:")
             for event in play(client, name, "allison", pcm, _SPEED):
                 show(event)
@@ -59,16 +60,9 @@ def run_demo(show: Callable[[DecisionEvent], None]) -> None:
 
 
 def run_web_demo() -> None:
-    allison, carlo, address = _voice("allison-call"), _voice("carlo"), f"127.0.0.1:{free_port()}"
-    lines = {
-        "genuine": ("allison", allison),
-        "impostor": ("allison", carlo),
-        "takeover": (
-            "allison",
-            np.concatenate([allison[-2 * _PART : -_PART], carlo[-2 * _PART :]]),
-        ),
-        "new-customer": ("june", _voice("june")),
-    }
+    address = f"127.0.0.1:{free_port()}"
+    lines = {story.name: ("allison", story.pcm) for story in _stories()}
+    lines["new-customer"] = "june", _voice("june")
     with _daemon(http=address, enrol_s=15) as (home, client), suppress(KeyboardInterrupt):
         url = f"http://{address}/#token={Keys(home).add('demo', Role.manage).token}"
         print(f"The console is at {url}\nCtrl-C stops it, and nothing is kept.", flush=True)
