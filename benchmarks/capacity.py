@@ -253,10 +253,10 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--model", required=True)
     parser.add_argument("--only", default="", help="A part of an ingress's name.")
-    parser.add_argument("--accurate-calls", type=int, default=230, help="About 80%% of a core.")
-    parser.add_argument("--embedded-calls", type=int, default=430)
+    parser.add_argument("--accurate-calls", type=int, default=220, help="Enough to fill a core.")
+    parser.add_argument("--embedded-calls", type=int, default=400)
     parser.add_argument(
-        "--ramp-calls", type=int, default=200, help="What a core holds of 20 s calls."
+        "--ramp-calls", type=int, default=170, help="What a core holds of 20 s calls."
     )
     options = parser.parse_intermixed_args()
     allow_many_files()

@@ -6,6 +6,7 @@ The voiceprints are one real one with random embeddings, and keep no speech.
 """
 
 import argparse
+import os
 import statistics
 import tempfile
 import time
@@ -91,6 +92,7 @@ def main():
         local.enroll("allison", to_bytes(read_audio(Path(VOICES, "allison-enrol.ogg"))))
         for numbers in (range(1, 100), range(100, options.speakers)):
             fill(local, numbers)
+            os.sync()  # or the disk is still busy with what was just written
             measure(local, numbers.stop, given)
 
 

@@ -51,6 +51,8 @@ class Records:
         return Reply(ok=True)
 
     def standings(self, t: Transaction, speaker_ids: Collection[str]) -> dict[str, Standing]:
+        if not speaker_ids:
+            return {}  # SQLite would go through every speaker to find none
         found = {
             voice.id: Standing(
                 Reason.EXPIRED if self.has_expired(voice) else None, voice.serial, voice
