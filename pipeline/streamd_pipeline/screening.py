@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.ndimage import convolve1d
 
-from streamd_pipeline.decision.evidence import Claim, Evidence
 from streamd_pipeline.decision.guest import asked_all
 from streamd_pipeline.enrolment import Voiceprint, voiceprint_of
+from streamd_pipeline.gallery import Probe
 from streamd_pipeline.listener import Heard
 from streamd_pipeline.profile import Profile
 
@@ -45,7 +45,7 @@ def is_someone_else(profile: Profile, voiceprint: Voiceprint, speech: Sequence[H
 
 def _llr(profile: Profile, voiceprint: Voiceprint, speech: Sequence[Heard]) -> float:
     speech = speech[:_MOST_BLOCKS]
-    return Evidence(profile, Claim(profile, voiceprint), speech).llr(asked_all(profile, speech))
+    return Probe(profile, speech, asked_all(profile, speech)).weigh(voiceprint)[0]
 
 
 def _split(profile: Profile, speech: Sequence[Heard]) -> tuple[list[Heard], list[Heard]]:

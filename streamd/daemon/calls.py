@@ -5,7 +5,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from streamd.daemon.feed import Feed
 from streamd.daemon.ledger import Ledger
@@ -32,10 +32,10 @@ class _File:
 
     speaker_id: str | None = None
     false_accept: float | None = None
-    actor: str = "switch"
+    actor: str = ""
     started: float | None = None
     legacy: asyncio.Future[Legacy] | None = None
-    expiry: float = field(default=0, repr=False)
+    expiry: float = 0
 
     def claim(self, speaker_id: str | None, false_accept: float | None, actor: str) -> None:
         if speaker_id:
@@ -58,11 +58,7 @@ class Calls:
         workers.on_death = self._fail_calls_of
 
     def start(
-        self,
-        call_id: str,
-        speaker_id: str | None,
-        false_accept: float | None,
-        actor: str = "switch",
+        self, call_id: str, speaker_id: str | None, false_accept: float | None, actor: str
     ) -> LiveCall:
         self.check_level(false_accept)
         if self._is_live(call_id):
@@ -107,7 +103,7 @@ class Calls:
         return self.live[call_id]
 
     def claim(
-        self, call_id: str, speaker_id: str, false_accept: float | None, actor: str = "switch"
+        self, call_id: str, speaker_id: str, false_accept: float | None, actor: str
     ) -> asyncio.Future[DecisionEvent] | None:
         """The state under the claim, or None if the claim has to wait for its call."""
         if self._is_live(call_id):
@@ -170,7 +166,7 @@ class Calls:
             live.fail("the daemon is stopping")
         await asyncio.sleep(0)
 
-    def announce(self, call: LiveCall, event: DecisionEvent) -> None:
+    def announce(self, event: DecisionEvent) -> None:
         self._feed.publish(event)
         self.metrics.decided(event)
 

@@ -10,11 +10,11 @@ from streamd.daemon.ledger import Ledger
 from streamd.daemon.live_call import LiveCall
 from streamd.daemon.workers import Workers
 from streamd.errors import StreamdError
+from streamd.speakers.records import STILL_ACCEPTED
 from streamd.wire.events import DecisionEvent, EnrolmentEvent, timestamp
 from streamd.wire.requests import Enroll
 from streamd_pipeline.units import SAMPLE_RATE
 
-_STILL_ACCEPTED = ("match", "stale", "on_hold")
 _IN_DOUBT = ("not_enough_speech", "inconclusive", "overloaded")
 _UNNOTICED_BYTES = 5 * 2 * SAMPLE_RATE  # a new voice may have said this much under the old accept
 
@@ -32,9 +32,7 @@ class Enrolments:
         needs_accept = bool(present) and not request.override
         if not present:
             request = Enroll(request.speaker_id, consent=request.consent, call_id=request.call_id)
-        state = await live.settled()
-        if state.final:
-            raise StreamdError(f"call {request.call_id!r} has ended", "unknown_call")
+        state = await live.still_going()
         if live.on_speech:
             raise StreamdError(f"call {request.call_id!r} is being enrolled from", "conflict")
         if refusal := _refusal(state, request, ("match",) if needs_accept else None):
@@ -65,7 +63,7 @@ class _Gathering:
         self, live: LiveCall, request: Enroll, needs_accept: bool, needed_s: float, feed: Feed
     ) -> None:
         self._live, self.request, self._needed_s, self._feed = live, request, needed_s, feed
-        self._reasons = _STILL_ACCEPTED if needs_accept else None
+        self._reasons = STILL_ACCEPTED if needs_accept else None
         self._heard, self.speech_s, self._was_accepted = bytearray(), 0.0, True
         self.speech: asyncio.Future[bytes] = asyncio.Future()
         live.on_speech = self._hear

@@ -37,7 +37,7 @@ class Legacy(NamedTuple):
 
 
 class Observer(Protocol):
-    def announce(self, call: "LiveCall", event: DecisionEvent) -> None: ...
+    def announce(self, event: DecisionEvent) -> None: ...
 
     def worked(self, call: "LiveCall", audio_s: float, busy_s: float, waited_s: float) -> None: ...
 
@@ -160,10 +160,15 @@ class LiveCall:
         self._queue(_Step(("wait", 0), done=(done := _Done())))
         return done
 
+    async def still_going(self) -> DecisionEvent:
+        """The settled state, or an error if the call has ended by then."""
+        if (state := await self.settled()).final:
+            raise StreamdError(f"call {state.call_id!r} has ended", "unknown_call")
+        return state
+
     async def speech(self) -> bytes:
         """The latest of the present speaker's."""
-        if (await self.settled()).final:
-            raise StreamdError(f"call {self.latest.call_id!r} has ended", "unknown_call")
+        await self.still_going()
         speech: bytes = await self.worker.ask("speech", self._number)
         return speech
 
@@ -269,4 +274,4 @@ class LiveCall:
         )
         if not self.timeline or moment != self.timeline[-1]:
             self.timeline.append(moment)
-        self._observer.announce(self, event)
+        self._observer.announce(event)

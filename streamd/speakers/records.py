@@ -16,6 +16,8 @@ from streamd.wire.records import AuditEntry, Export, Record
 from streamd.wire.requests import Reply
 from streamd_pipeline.decision.state import Reason
 
+STILL_ACCEPTED = ("match", "stale", "on_hold")
+"""The reasons of an accept, and of one that only a silence or a hold has followed."""
 _DAY_S = 86400
 
 
@@ -40,7 +42,9 @@ class Records:
                 return self._list(request)
             case requests.Show(speaker_id):
                 with self.vault.read() as t:
-                    return Reply(ok=True, speaker=self._show(t, speaker_id))
+                    return Reply(
+                        ok=True, speaker=self._show(speaker_id, self._standing(t, speaker_id))
+                    )
             case requests.Audit(speaker_id, after, limit):
                 with self.vault.read() as t:
                     return Reply(ok=True, audit=_entries(t, speaker_id, after, limit))
@@ -68,7 +72,7 @@ class Records:
     def look_up(self, speaker_id: str, models: Collection[str]) -> Standing:
         """With those parts of the voiceprint that there are."""
         with self.vault.read() as t:
-            found = self.standings(t, [speaker_id])[speaker_id]
+            found = self._standing(t, speaker_id)
             if found.reason or not found.voice:
                 return found
             return Standing(
@@ -77,10 +81,9 @@ class Records:
 
     def allow(self, t: Transaction, request: requests.Enroll) -> Voice | None:
         """Refuses what can be refused unheard. Returns the voice that is replaced or added to."""
-        name, standing = request.speaker_id, self.standings(t, [request.speaker_id])
-        reason, present = standing[name].reason, standing[name].voice
-        present = None if reason else present
-        if reason is Reason.OPTED_OUT:
+        name, standing = request.speaker_id, self._standing(t, request.speaker_id)
+        present = None if standing.reason else standing.voice
+        if standing.reason is Reason.OPTED_OUT:
             raise StreamdError(f"{name!r} has opted out", "opted_out")
         if present and not (request.replace or request.add):
             message = f"{name!r} is already enrolled; use --replace to enrol afresh, or --add"
@@ -142,17 +145,21 @@ class Records:
             else Reply(ok=True, watchlist=records)
         )
 
-    def _show(self, t: Transaction, speaker_id: str) -> Record:
-        standing = self.standings(t, [speaker_id])[speaker_id]
+    def _standing(self, t: Transaction, speaker_id: str) -> Standing:
+        return self.standings(t, [speaker_id])[speaker_id]
+
+    def _show(self, speaker_id: str, standing: Standing) -> Record:
         if standing.reason is Reason.NOT_ENROLLED:
             raise StreamdError(f"{speaker_id!r} is not enrolled", "unknown_speaker")
         return self._record(standing.voice) if standing.voice else Record(speaker_id, "opted_out")
 
     def _export(self, speaker_id: str, actor: str) -> Export:
         with self.vault.write() as t:
-            standing, audit = self.standings(t, [speaker_id])[speaker_id], _entries(t, speaker_id)
+            standing, audit = self._standing(t, speaker_id), _entries(t, speaker_id)
             is_gone = standing.reason is Reason.NOT_ENROLLED and audit
-            record = Record(speaker_id, "not_enrolled") if is_gone else self._show(t, speaker_id)
+            record = (
+                Record(speaker_id, "not_enrolled") if is_gone else self._show(speaker_id, standing)
+            )
             rights.record(t, Act("export", actor, speaker_id))
             if not (voice := standing.voice):
                 return Export(record, audit, None, {})
@@ -161,13 +168,10 @@ class Records:
 
     def _record(self, voice: Voice) -> Record:
         is_speaker = voice.kind == Kind.SPEAKER
+        status = "expired" if self.has_expired(voice) else "enrolled"
         return Record(
             id=voice.id,
-            status="watched"
-            if not is_speaker
-            else "expired"
-            if self.has_expired(voice)
-            else "enrolled",
+            status=status if is_speaker else "watched",
             enrolled=timestamp(voice.enrolled),
             last_used=timestamp(voice.used) if is_speaker else None,
             expires=timestamp(voice.used + self._lifetime_s) if is_speaker else None,
@@ -199,7 +203,7 @@ def outcome_of(last: DecisionEvent, actor: str, model: str, action: str = "call"
 def renews(last: DecisionEvent) -> bool:
     """Whether a call ended accepted, if only with a silence or a hold after it."""
     was_accepted = last.summary is not None and last.summary.first_accept_s is not None
-    return was_accepted and last.reason in ("match", "stale", "on_hold")
+    return was_accepted and last.reason in STILL_ACCEPTED
 
 
 def _entries(

@@ -42,10 +42,10 @@ class Transaction:
         """Stands for the id where it may not be kept. Without the key it tells nothing."""
         return "~" + hmac.digest(self.pepper, speaker_id.encode(), "sha256")[:16].hex()
 
-    def count(self, counter: str = "changes", step: int = 1) -> int:
+    def count(self, counter: str = "changes") -> int:
         """Tells every daemon on this store that there is news."""
         column = header.c[counter]
-        update = header.update().values({column: column + step}).returning(column)
+        update = header.update().values({column: column + 1}).returning(column)
         return int(self.execute(update).scalar_one())
 
 
