@@ -140,6 +140,16 @@ def test_a_deletion_stops_an_enrolment_that_is_under_way(client):
     assert not list(client.speakers("leaver"))
 
 
+def test_a_search_of_a_call_leaves_out_whoever_was_enrolled_during_it(client):
+    client.start("searched")
+    client.send("searched", ALLISON)
+    client.enroll("meanwhile", ALLISON)
+    found = client.identify(call_id="searched", speaker_id="meanwhile")
+    assert not found.accepted
+    assert "meanwhile" not in [candidate.speaker_id for candidate in found.candidates]
+    client.delete("meanwhile")
+
+
 def test_a_live_voice_is_identified_then_watched_and_the_hit_outlasts_a_transfer(client, daemon):
     june = voice("june", 0, 45).tobytes()
     client.enroll("june", june[:400_000])

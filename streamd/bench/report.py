@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from streamd.bench.measure import bundled_cast, cast_of, staged
+from streamd.cores import cores
 from streamd.daemon.load import REFUSE_AT, STEP_DOWN_AT
 from streamd.daemon.process import allow_many_files
-from streamd.daemon.workers import cores
 from streamd.offline.lists import read_trials
 from streamd.settings import Settings
 

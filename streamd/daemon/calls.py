@@ -7,13 +7,14 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from streamd.cores import cores
 from streamd.daemon.feed import Feed
 from streamd.daemon.ledger import Ledger
 from streamd.daemon.live_call import Legacy, LiveCall
 from streamd.daemon.load import Load
 from streamd.daemon.metrics import Metrics
 from streamd.daemon.remote import Remote
-from streamd.daemon.workers import Workers, cores
+from streamd.daemon.workers import Workers
 from streamd.errors import StreamdError
 from streamd.reporter import Reporter
 from streamd.settings import Settings
@@ -117,6 +118,12 @@ class Calls:
         self._expect(call_id, file)
         return None
 
+    def started(self, live: LiveCall) -> float:
+        """When its first stream began, by the wall clock."""
+        started = self._files[live].started
+        assert started
+        return started
+
     def claimed(self) -> set[str]:
         return {file.speaker_id for file in self._files.values() if file.speaker_id}
 
@@ -184,9 +191,9 @@ class Calls:
 
     def _look_up(self, live: LiveCall) -> asyncio.Future[DecisionEvent]:
         file = self._files[live]
-        assert file.speaker_id and file.started
+        assert file.speaker_id
         found = self._ledger.look_up(
-            file.speaker_id, live.rung.models, live.latest.call_id, file.started
+            file.speaker_id, live.rung.models, live.latest.call_id, self.started(live)
         )
         return live.claim(file.speaker_id, found)
 

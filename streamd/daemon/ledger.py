@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from streamd.daemon.workers import Workers
 from streamd.errors import StreamdError
-from streamd.speakers.records import Records, Standing, outcome_of, renews
+from streamd.speakers.records import Records, Standing, is_from_call, outcome_of, renews
 from streamd.store import claims, rights, voices
 from streamd.store.rights import Act
 from streamd.store.vault import Transaction
@@ -60,7 +60,7 @@ class Ledger:
             found = await self.run(partial(self.records.look_up, speaker_id, models))
             if found.reason or not found.voice:
                 return found
-            if found.voice.call_id == call_id or found.voice.enrolled > started:
+            if is_from_call(found.voice, call_id, started):
                 return replace(found, reason=Reason.ENROLLED_THIS_CALL)
             parts = await self._complete(found.voice, found.parts, models)
             return replace(found, parts=parts, reason=None if parts else Reason.NEEDS_ENROLMENT)

@@ -110,11 +110,11 @@ class Operations:
             )
         self._listening += 1
         try:
+            since = time.time()
             if request.call_id:
-                audio = [await self.calls.get(request.call_id).speech()]
-            reply: Reply = await self.workers.enrolling.ask(
-                "answer", request, audio, actor, time.time()
-            )
+                live = self.calls.get(request.call_id)
+                since, audio = self.calls.started(live), [await live.speech()]
+            reply: Reply = await self.workers.enrolling.ask("answer", request, audio, actor, since)
         finally:
             self._listening -= 1
         return reply if isinstance(request, requests.Identify) else await self._in_force(reply)

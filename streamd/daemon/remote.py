@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from streamd.cores import ONE_THREAD
 from streamd.errors import StreamdError
 from streamd.worker.messages import LENGTH_BYTES, framed
 
-_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 _LOST = "a worker process ended unexpectedly"
 
 
@@ -28,7 +28,7 @@ class Remote(asyncio.Protocol):
                 [sys.executable, "-Pm", "streamd.worker", role, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _ONE_THREAD,
+                env=os.environ | ONE_THREAD,
                 process_group=0,  # Ctrl-C is for the daemon
             )
         self._connecting = asyncio.ensure_future(

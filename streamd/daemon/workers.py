@@ -2,12 +2,9 @@
 
 import asyncio
 import logging
-import math
-import os
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
-from pathlib import Path
 
+from streamd.cores import cores
 from streamd.daemon.remote import Remote
 from streamd.errors import StreamdError
 from streamd.settings import Settings
@@ -17,16 +14,6 @@ log = logging.getLogger(__name__)
 
 TICKS_PER_S = 4
 _STUCK_TICKS = 10 * TICKS_PER_S
-
-
-def cores() -> int:
-    """Those that this process may run on, or fewer under a container's or a unit's quota."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with suppress(OSError, ValueError):  # no cgroup, or no quota
-        group = Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip()
-        quota, period = map(int, Path("/sys/fs/cgroup", group, "cpu.max").read_text().split())
-        return min(count or 1, math.ceil(quota / period))
-    return count or 1
 
 
 class Workers:

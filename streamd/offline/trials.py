@@ -1,18 +1,12 @@
 """Runs trials through the live per-call code, on all cores."""
 
-import multiprocessing
-import os
 import random
-import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
-from multiprocessing.process import BaseProcess
 from typing import TypeVar
 
-from threadpoolctl import threadpool_limits
-
+from streamd.cores import on_every_core
 from streamd.errors import StreamdError
 from streamd.models import load_profile
 from streamd.offline.lists import Clip, Entry, Trial, read_clip
@@ -79,16 +73,12 @@ def run_trials(
     calls: dict[Clip, list[Trial]] = {}
     for trial in sorted(trials, key=lambda trial: trial.call):
         calls.setdefault(trial.call, []).append(trial)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _start_worker)
-    try:
+    with on_every_core() as pool:
         made = pool.map(partial(_enrol, settings, channel), enrolments)
         voiceprints = dict(zip(enrolments, _tracked(made, enrolments, "enrolling"), strict=True))
         claims = ([(t.name, voiceprints[t.enroll]) for t in group] for group in calls.values())
         heard = pool.map(partial(_hear, settings, channel), calls, claims)
         results = {r.trial: r for group in _tracked(heard, list(calls), "calls") for r in group}
-    finally:
-        pool.shutdown(cancel_futures=True)
     refused = sum(voiceprint is None for voiceprint in voiceprints.values())
     return [results[trial.name] for trial in trials], refused
 
@@ -113,17 +103,6 @@ def judge(
 
 def _tracked(results: Iterator[_T], jobs: Sequence[object], task: str) -> list[_T]:
     return [next(results) for _ in track(range(len(jobs)), task)]
-
-
-def _start_worker() -> None:
-    """One thread for the maths, and one that ends the worker if the command is killed."""
-
-    def watch(parent: BaseProcess) -> None:
-        parent.join()
-        os._exit(1)
-
-    threadpool_limits(1)
-    threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()
 
 
 _profile = cache(load_profile)

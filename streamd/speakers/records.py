@@ -200,6 +200,11 @@ def outcome_of(last: DecisionEvent, actor: str, model: str, action: str = "call"
     return Act(action, actor, last.speaker_id, last.call_id, model, "; ".join(facts))
 
 
+def is_from_call(voice: Voice, call_id: str, started: float) -> bool:
+    """A voiceprint that may have been made from a call would match whoever is speaking in it."""
+    return bool(voice.call_id == call_id or voice.enrolled > started)
+
+
 def renews(last: DecisionEvent) -> bool:
     """Whether a call ended accepted, if only with a silence or a hold after it."""
     was_accepted = last.summary is not None and last.summary.first_accept_s is not None

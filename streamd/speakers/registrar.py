@@ -42,19 +42,21 @@ class Registrar:
         request: requests.Listening,
         audio: Sequence[bytes],
         actor: str,
-        asked: float | None = None,
+        since: float | None = None,
     ) -> Reply:
-        """`asked` is when the request was made, if that was some time ago."""
+        """`since` is when an enrolment was asked for, or when a call that is searched began."""
         recordings = [from_bytes(data) for data in audio]
         deed = partial(Act, actor=actor, call_id=request.call_id, model=self._profile.version)
+        since = since or time.time()
         match request:
             case requests.Enroll():
-                speech_s = self._enrol(request, recordings, deed, asked or time.time())
+                speech_s = self._enrol(request, recordings, deed, since)
                 return Reply(ok=True, speech_s=speech_s)
             case requests.Watch():
                 return Reply(ok=True, speech_s=self._watch(request, recordings, deed))
             case requests.Identify():
-                return Reply(ok=True, identification=self._identify(request, recordings[0], deed))
+                found = self._identify(request, recordings[0], deed, since)
+                return Reply(ok=True, identification=found)
 
     def _enrol(
         self, request: requests.Enroll, recordings: Sequence[Pcm], deed: _Deed, asked: float
@@ -115,7 +117,9 @@ class Registrar:
             rights.record(t, deed("watch", outcome=name))
         return speech_s
 
-    def _identify(self, request: requests.Identify, recording: Pcm, deed: _Deed) -> Identification:
+    def _identify(
+        self, request: requests.Identify, recording: Pcm, deed: _Deed, since: float
+    ) -> Identification:
         claimed = None
         if request.speaker_id is not None:
             standing = self.records.look_up(request.speaker_id, ())
@@ -126,7 +130,8 @@ class Registrar:
         speech = list(islice(self.voiceprints.listen(recording), MEMORY_BLOCKS))
         if sum(heard.seconds for heard in speech) < ACCEPT_S:
             raise StreamdError("identification needs 2 s of speech", "too_little_speech")
-        found = self.search.identify(speech, claimed, request.call_id)
+        call = (request.call_id, since) if request.call_id else None
+        found = self.search.identify(speech, claimed, call)
         with self._vault.write() as t:
             rights.record(t, deed("identify", speaker_id=found.speaker_id))
         return found

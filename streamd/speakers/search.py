@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from streamd.speakers.index import Index
-from streamd.speakers.records import Records
+from streamd.speakers.records import Records, is_from_call
 from streamd.store import schema, voices
 from streamd.store.voices import Kind, Voice
 from streamd.wire.records import Candidate, Identification
@@ -25,10 +25,13 @@ class Search:
         self._indexes: dict[Kind, Index] = {}
 
     def identify(
-        self, speech: Sequence[Heard], claimed: Voice | None, call_id: str | None
+        self, speech: Sequence[Heard], claimed: Voice | None, call: tuple[str, float] | None
     ) -> Identification:
-        """Rejection by the others is asked on top of an accept, so it can only be stricter."""
-        ranked, index = self._ranked(Kind.SPEAKER, speech, claimed, call_id)
+        """`call` is a live one's id and start.
+
+        Rejection by the others is asked on top of an accept, so it can only be stricter.
+        """
+        ranked, index = self._ranked(Kind.SPEAKER, speech, claimed, call)
         share = self._records.settings.false_accept
         to_name = threshold(self._profile, share, len(index))
         best, _, best_nats = ranked[0] if ranked else (None, 0, -math.inf)
@@ -59,7 +62,7 @@ class Search:
         kind: Kind,
         speech: Sequence[Heard],
         also: Voice | None = None,
-        call_id: str | None = None,
+        call: tuple[str, float] | None = None,
     ) -> tuple[list[tuple[str, float, float]], Index]:
         """The id, and the two figures of `Probe.weigh`, for each of a shortlist."""
         index = self._indexes.setdefault(kind, Index(self._profile.best[1], kind))
@@ -70,8 +73,7 @@ class Search:
             probe = Probe(self._profile, speech, asked_all(self._profile, speech))
             serials = index.nearest(probe, _SHORTLIST) + ([also.serial] if also else [])
             found = voices.where(t, kind, schema.voices.c.serial.in_(serials))
-        # A voiceprint that was made from this very call would match whoever is speaking.
-        found = [voice for voice in found if call_id is None or voice.call_id != call_id]
+        found = [voice for voice in found if not (call and is_from_call(voice, *call))]
         ranked = [
             (voice.id, *probe.weigh(voiceprint))
             for voice in found
