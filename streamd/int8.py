@@ -19,7 +19,7 @@ from streamd_pipeline.units import SAMPLE_RATE, Floats, Pcm, to_float, to_pcm
 
 log = logging.getLogger(__name__)
 
-_FEWEST_WEIGHTS = 9000
+_FEWEST_WEIGHTS, _FEWEST_POOLS = 9000, 10
 _LEAST_COSINE = 0.975
 
 
@@ -39,13 +39,14 @@ def example_speech() -> list[Pcm]:
 
 def quantised(model: bytes, examples: Sequence[Floats]) -> bytes:
     """Half of the examples set the ranges. If the others come out changed, the model stays."""
-    graph = onnx.load_from_string(model).graph
-    if not (nodes := _worth_it(graph)):
+    loaded = onnx.load_from_string(model)
+    if not (nodes := _worth_it(graph := loaded.graph)):
         return model
+    _pool_by_matrix(graph)
     feeds = ({graph.input[0].name: features[None]} for features in examples[::2])
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        source.write_bytes(model)
+        onnx.save(loaded, source)
         logging.disable(logging.WARNING)  # the library's advice is not for our users
         try:
             quantize_static(
@@ -67,6 +68,35 @@ def quantised(model: bytes, examples: Sequence[Floats]) -> bytes:
         log.warning("in 8 bits the network would change (cosine %.3f), so it stays slower", cosine)
         return model
     return faster
+
+
+def _pool_by_matrix(graph: onnx.GraphProto) -> None:
+    """CAM++ averages over stretches of time 52 times, which ONNX Runtime does slowly.
+
+    Averaging is linear, so it is done once to an identity matrix, and the rest are products.
+    """
+    pools = [node for node in graph.node if node.op_type == "AveragePool"]
+    if len(pools) < _FEWEST_POOLS or any(pool.attribute != pools[0].attribute for pool in pools):
+        return
+    make, first = onnx.helper.make_node, pools[0]
+    if len(onnx.helper.get_node_attr_value(first, "kernel_shape")) > 1:
+        return
+    once = [
+        make("Shape", first.input, ["pool/shape"]),
+        make("Constant", [], ["pool/last"], value_ints=[2, 2]),
+        make("Gather", ["pool/shape", "pool/last"], ["pool/square"]),
+        make("ConstantOfShape", ["pool/square"], ["pool/zeros"]),
+        make("EyeLike", ["pool/zeros"], ["pool/identity"]),
+        make("Constant", [], ["pool/first"], value_ints=[0]),
+        make("Unsqueeze", ["pool/identity", "pool/first"], ["pool/batch"]),
+        make("AveragePool", ["pool/batch"], ["pool/matrix"]),
+    ]
+    once[-1].attribute.extend(first.attribute)
+    place = list(graph.node).index(first)
+    for pool in pools:
+        pool.CopyFrom(make("MatMul", [*pool.input, "pool/matrix"], pool.output, pool.name))
+    for node in reversed(once):
+        graph.node.insert(place, node)
 
 
 def _worth_it(graph: onnx.GraphProto) -> list[str]:
