@@ -20,8 +20,6 @@ async def listen_tcp(
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, host: str) -> None:
         try:
             with suppress(ConnectionError):
-                if tls:
-                    await writer.start_tls(tls, ssl_handshake_timeout=OPENING_S)
                 await handle(reader, writer, host)
         except OSError as error:
             door.complain(host, error)
@@ -39,7 +37,14 @@ async def listen_tcp(
 
     with door.binding():
         address = door.address
-        server = await asyncio.start_server(connected, address.host, address.ports[0], backlog=1024)
+        server = await asyncio.start_server(
+            connected,
+            address.host,
+            address.ports[0],
+            backlog=1024,
+            ssl=tls,  # not started later, or a greeting that is already there would be lost
+            ssl_handshake_timeout=OPENING_S if tls else None,
+        )
     try:
         yield
     finally:
