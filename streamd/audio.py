@@ -1,7 +1,7 @@
 """Reads audio files as people have them, into 8 kHz mono."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import soundfile
 import soxr
 
 from streamd.errors import StreamdError
-from streamd_pipeline.units import SAMPLE_RATE, Floats, Pcm, to_pcm
+from streamd_pipeline.units import SAMPLE_RATE, Floats, Pcm, to_bytes, to_pcm
 
 _HEADERLESS = {
     ".ul": ("ULAW", 8000),
@@ -24,6 +24,7 @@ _HEADERLESS = {
 SUFFIXES = {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".au", *_HEADERLESS}
 
 LONGEST_HOURS = 12
+_USEFUL_SAMPLES = SAMPLE_RATE * 3600  # far more than holds the speech that a voiceprint takes
 _LOWEST_RATE = 4000
 _READ_FRAMES = 1 << 16
 _SAME_CHANNELS = 1e-3  # a power ratio: lossy codecs leave copies of one channel a little apart
@@ -42,6 +43,15 @@ def read_audio(path: Path, channel: int | None = None) -> Pcm:
     except soundfile.LibsndfileError as error:
         raise _refuse(path, f"the audio is damaged or cut off ({error.error_string})") from None
     return np.concatenate(parts)
+
+
+def useful_audio(recordings: Iterable[Pcm]) -> list[bytes]:
+    """As much as is worth sending to be enrolled."""
+    found, room = [], _USEFUL_SAMPLES
+    for pcm in recordings:
+        found.append(to_bytes(pcm[:room]))
+        room -= len(found[-1]) // 2
+    return found
 
 
 def open_audio(path: Path) -> soundfile.SoundFile:

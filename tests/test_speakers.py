@@ -108,7 +108,11 @@ def test_an_opt_out_blocks_verification_but_not_the_watchlist(local):
         assert list(verify(Settings(), "allison", "c", pcm))[-1].reason == reason
 
 
-def test_an_import_has_a_result_for_each_speaker_and_goes_on(local, tmp_path):
+@pytest.mark.parametrize("worth_processes", [40, 4], ids=["one core", "every core"])
+def test_an_import_has_a_result_for_each_speaker_and_goes_on(
+    local, tmp_path, monkeypatch, worth_processes
+):
+    monkeypatch.setattr("streamd.speakers.bulk._WORTH_PROCESSES", worth_processes)
     for name, pcm in {"a": ALLISON, "c": CARLO, "short": JUNE[:9000]}.items():
         write(tmp_path / f"{name}.wav", pcm)
     rows = "Speaker;File;Consent\n=1+1;a.wav;form 1\nb;missing.wav;\nc;c.wav;\nd;short.wav;\n"

@@ -101,8 +101,7 @@ def identify(
 
 
 def read_recordings(paths: list[Path] | None, call: str | None, channel: int | None) -> list[bytes]:
-    from streamd.audio import read_audio
-    from streamd.speakers.bulk import useful_audio
+    from streamd.audio import read_audio, useful_audio
 
     if bool(paths) == bool(call):
         raise StreamdError("give either audio files or --call")

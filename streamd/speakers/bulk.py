@@ -2,26 +2,26 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
+from streamd.audio import useful_audio
 from streamd.client.speakers import SpeakerRequests
+from streamd.cores import on_every_core
 from streamd.errors import StreamdError
 from streamd.offline.lists import Entry, read_clip, read_recordings
 from streamd.offline.progress import track
-from streamd_pipeline.units import SAMPLE_RATE, Pcm, to_bytes
+from streamd.settings import Settings
+from streamd.speakers.local import Local
 
 _COLUMNS = ("speaker", "result", "speech_s", "message")
-_USEFUL_SAMPLES = SAMPLE_RATE * 3600  # far more than holds the speech that a voiceprint takes
+_WORTH_PROCESSES = 40  # speakers
 _NOT_THE_ROWS_FAULT = ("store", "no_daemon", "forbidden", "internal", "rate_limited")
 
-
-def useful_audio(recordings: Iterable[Pcm]) -> list[bytes]:
-    found, room = [], _USEFUL_SAMPLES
-    for pcm in recordings:
-        found.append(to_bytes(pcm[:room]))
-        room -= len(found[-1]) // 2
-    return found
+_Row = tuple[str, str, str]
 
 
 def enrol_all(
@@ -31,28 +31,50 @@ def enrol_all(
     by_speaker: dict[str, list[Entry]] = {}
     for entry in read_recordings(source, to_enrol=True):
         by_speaker.setdefault(entry.speaker, []).append(entry)
-    names, done = list(by_speaker), set(_enrolled_in(results))
+    done = set(_enrolled_in(results))
     known = {record.id for record in api.speakers() if record.status == "enrolled"}
-    counts: Counter[str] = Counter()
-    with results.open("a", encoding="utf-8-sig", newline="", buffering=1) as file:
+    names = [name for name in by_speaker if _as_text(name) not in done]
+    new = {name: by_speaker[name] for name in names if replace or name not in known}
+    counts = +Counter({"done before": len(by_speaker) - len(names)})
+    with (
+        results.open("a", encoding="utf-8-sig", newline="", buffering=1) as file,
+        closing(_enrol_each(api, new, replace, channel)) as rows,
+    ):
         table = csv.writer(file)
         if not file.tell():
             table.writerow(_COLUMNS)
         for name in (names[index] for index in track(range(len(names)), "enrolling")):
-            if _as_text(name) in done:
-                counts["done before"] += 1
-                continue
-            row = "already_enrolled", "", ""
-            if replace or name not in known:
-                row = _enrol(api, name, by_speaker[name], replace, channel)
+            row = next(rows) if name in new else ("already_enrolled", "", "")
             counts[row[0]] += 1
             table.writerow(map(_as_text, (name, *row)))
     return counts
 
 
+def _enrol_each(
+    api: SpeakerRequests, speakers: Mapping[str, list[Entry]], replace: bool, channel: int | None
+) -> Generator[_Row, None, None]:
+    """A daemon gives enrolment one core, and the rest to calls. Without one, all are free."""
+    if isinstance(api, Local) and len(speakers) >= _WORTH_PROCESSES:
+        api.registrar.search.refresh()  # a bad model fails here, and not in every process
+        enrol = partial(_enrol_here, api.records.settings, api.by, replace, channel)
+        with on_every_core() as pool:
+            yield from pool.map(enrol, speakers, speakers.values())
+    else:
+        yield from map(partial(_enrol, api, replace, channel), speakers, speakers.values())
+
+
+_local = cache(Local)
+
+
+def _enrol_here(settings: Settings, by: str | None, *job: Any) -> _Row:
+    api = _local(settings)
+    api.by = by
+    return _enrol(api, *job)
+
+
 def _enrol(
-    api: SpeakerRequests, name: str, entries: list[Entry], replace: bool, channel: int | None
-) -> tuple[str, str, str]:
+    api: SpeakerRequests, replace: bool, channel: int | None, name: str, entries: list[Entry]
+) -> _Row:
     consent = next((entry.consent for entry in entries if entry.consent), None)
     try:
         for entry in entries:
