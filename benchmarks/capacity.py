@@ -38,6 +38,7 @@ from streamd.offline.lists import read_trials
 from streamd.settings import Settings
 from streamd_pipeline.units import SAMPLE_RATE, to_bytes
 
+_TO_LOAD = "Genuine calls, then impostors: enough to take 80 percent of a core."
 DAEMON_CORE, CALLERS_CORE = sorted(os.sched_getaffinity(0))[:2]
 
 
@@ -169,14 +170,16 @@ def shortened(cast, seconds):
 
 def cost(trials, options):
     peer, genuine = Peer(options.model), cast_of([t for t in trials if t.truth == "genuine"])
-    for script in genuine.scripts[:3]:
-        peer.windows(script.pcm)
-    theirs = 1 / np.mean(peer.window_cpu_s)
-    print(
-        f"The peer holds {theirs:.0f} calls per core, "
-        f"or {theirs * WINDOW_S:.0f} if its windows do not overlap."
-    )
-    print("| | Calls per core | Times the peer | At a load of | Latency p99, ms | MB per call |")
+
+    def peer_calls():
+        """A shared machine's speed drifts, so the peer runs just before and after each row."""
+        peer.window_cpu_s.clear()
+        for script in genuine.scripts[:2]:
+            peer.windows(script.pcm)
+        return 1 / np.mean(peer.window_cpu_s)
+
+    print(f"With windows that do not overlap, the peer holds {WINDOW_S} times as many calls.")
+    print("| | Calls per core | Peer | Times the peer | Load | Latency p99, ms | MB per call |")
     impostors = cast_of([t for t in trials if t.truth == "impostor"])
     for profile, calls in (
         ("accurate", options.accurate_calls),
@@ -184,10 +187,11 @@ def cost(trials, options):
     ):
         for name, cast in (("genuine", genuine), ("impostors", impostors)):
             with on_one_core(Settings(profile=profile, model=options.model), cast) as stage:
-                found = stage.measure(calls, 20)
-            ours = found.calls_per_core
-            figures = f"{ours:.0f} | {ours / theirs:.1f} | {found.calls / ours:.0%} | "
-            figures += f"{1000 * found.latency_p99_s:.0f}"
+                before = peer_calls()
+                found = stage.measure(calls[name == "impostors"], 20)
+            ours, theirs = found.calls_per_core, (before + peer_calls()) / 2
+            figures = f"{ours:.0f} | {theirs:.0f} | {ours / theirs:.1f} | "
+            figures += f"{found.calls / ours:.0%} | {1000 * found.latency_p99_s:.0f}"
             print(
                 f"| `{profile}`, {name} | {figures} | {found.bytes_per_call / 1e6:.2f} |",
                 flush=True,
@@ -253,8 +257,8 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--model", required=True)
     parser.add_argument("--only", default="", help="A part of an ingress's name.")
-    parser.add_argument("--accurate-calls", type=int, default=220, help="Enough to fill a core.")
-    parser.add_argument("--embedded-calls", type=int, default=400)
+    parser.add_argument("--accurate-calls", type=int, nargs=2, default=(250, 290), help=_TO_LOAD)
+    parser.add_argument("--embedded-calls", type=int, nargs=2, default=(500, 500), help=_TO_LOAD)
     parser.add_argument(
         "--ramp-calls", type=int, default=170, help="What a core holds of 20 s calls."
     )

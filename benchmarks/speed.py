@@ -18,7 +18,7 @@ from streamd.settings import PROFILES, Settings
 from streamd_pipeline.call import Call, warm_up
 from streamd_pipeline.decision.state import Policy
 from streamd_pipeline.enrolment import enrol, enrolment_speech
-from streamd_pipeline.frontend.speech import SpeechFinder
+from streamd_pipeline.listener import Listener
 from streamd_pipeline.units import TICK_SAMPLES, seconds
 
 CALLS = 20
@@ -34,11 +34,12 @@ def whole_call(profile, voiceprint, ticks):
 
 def front_end(profile, voiceprint, ticks):
     """The gate, the speech detector, LPC cepstra and Thévenaz's three scorers."""
-    scorer, finder, sums = profile.scorers["lpc"], SpeechFinder(profile.detector), 0
-    observe, reference = scorer.observer(), scorer.reference(voiceprint[scorer.fingerprint])
-    for tick in ticks:
-        for block in finder.push(tick):
-            sums = sums + reference.fold(observe(block))
+    scorer, sums = profile.scorers["lpc"], 0
+    listener = Listener({"lpc": scorer}, profile.detector)
+    reference = scorer.reference(voiceprint[scorer.fingerprint])
+    for tick in (tick for pcm in ticks for tick in listener.push(pcm)):
+        for heard in tick.heard:
+            sums = sums + reference.fold(heard.observations["lpc"])
             reference.scores(sums)
 
 

@@ -21,11 +21,11 @@ from streamd_pipeline.units import Arrays
 log = logging.getLogger(__name__)
 
 SHIPPED = Path(__file__).with_name("shipped")
+# gmm-minimal would save next to nothing more, as the gate's and the daemon's work stay.
 _CHEAPER = {
     "accurate": ("embedded", "gmm-compromise"),
     "embedded": ("gmm-compromise",),
-    "gmm-reference": ("gmm-compromise", "gmm-minimal"),
-    "gmm-compromise": ("gmm-minimal",),
+    "gmm-reference": ("gmm-compromise",),
 }
 
 

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from streamd.client import Client
 from streamd.demo.launch import launched
-from streamd.models import load_profile
+from streamd.models import SHIPPED, load_profile, read_parts
 from streamd.settings import Settings
 from streamd_pipeline.enrolment import enrol, enrolment_speech
 from support import short_folder, voice
@@ -51,6 +51,11 @@ def postgres():
 def profile():
     with short_folder() as folder:
         return load_profile(Settings(home=str(folder), profile="embedded"))
+
+
+@pytest.fixture(scope="session")
+def gmm_model():
+    return read_parts(SHIPPED / "gmm-reference.npz")["gmm"]
 
 
 @pytest.fixture(scope="session")

@@ -15,8 +15,8 @@ from streamd_pipeline.enrolment import enrol, enrolment_speech
 from streamd_pipeline.units import SAMPLE_RATE, to_float, to_pcm
 from support import claimed, hiss, join, silence, states, verdicts, voice
 
-CUSTOMER, LATER = voice("allison-call", 34, 46), voice("allison-call", 47, 59)
-THIEF, THIEF_LATER = voice("carlo", 20, 32), voice("carlo", 32, 44)
+CUSTOMER, LATER = voice("allison-call", 21, 33), voice("allison-call", 48, 60)
+THIEF, THIEF_LATER = voice("carlo", 16, 28), voice("carlo", 28, 40)
 TAKEOVER = join(CUSTOMER[:64000], THIEF[:48000])
 
 
@@ -38,6 +38,26 @@ def test_neighbouring_calls_change_nothing(profile, allison, random):
         found[turn] += calls[turn].push(next(packets[turn]))
     for pcm, call, shared in zip(sounds, calls, found, strict=True):
         assert [*shared, call.finish()] == states(profile, allison, pcm)
+
+
+@settings(max_examples=4)
+@given(st.randoms())
+def test_calls_that_are_listened_to_together_get_what_they_would_alone(profile, allison, random):
+    cheap = load_profile(Settings(profile="gmm-minimal"))
+    voiceprint = enrol(cheap, CUSTOMER)
+    casts = [(profile, allison, pcm) for pcm in (TAKEOVER, THIEF, join(LATER, hiss(2), THIEF))]
+    casts.append((cheap, voiceprint, TAKEOVER))
+    calls = {claimed(*cast[:2]): cast for cast in casts}
+    pieces = {
+        call: np.split(pcm, sorted(random.sample(range(len(pcm)), 29)))
+        for call, (_, _, pcm) in calls.items()
+    }
+    found = {call: [] for call in calls}
+    for turn in range(30):
+        for call, ticks in Call.listen_together({c: pieces[c][turn] for c in calls}).items():
+            found[call] += call.hear_all(ticks)
+    for call, cast in calls.items():
+        assert [*found[call], call.finish()] == states(*cast)
 
 
 def test_a_state_is_due_every_second_and_the_last_sums_up(profile, allison):

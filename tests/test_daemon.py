@@ -18,7 +18,7 @@ from streamd.demo.launch import launched
 from streamd.ingress.player import play
 from support import ROOT, join, silence, states, streamd, verdicts, voice
 
-CUSTOMER, THIEF = voice("allison-call", 36, 46), voice("carlo", 20, 30)
+CUSTOMER, THIEF = voice("allison-call", 36, 46), voice("carlo", 16, 26)
 
 
 @contextmanager
@@ -93,7 +93,7 @@ def test_the_feed_as_a_plain_subscriber_sees_it(daemon, client):
 def test_claims_come_early_late_and_changed(client):
     assert client.claim("early", "allison", false_accept=0.005) is None
     client.start("early")
-    client.send("early", CUSTOMER.tobytes())
+    client.send("early", voice("allison-call", 47, 59).tobytes())
     last = client.end("early")
     assert (last.speaker_id, last.decision, last.false_accept) == ("allison", "accept", 0.005)
 

@@ -21,7 +21,7 @@ from streamd.store import voices
 from streamd.worker.messages import Rung
 from support import eventually, refused, silence, until, verdicts, voice
 
-ALLISON, CUSTOMER = voice("allison-enrol").tobytes(), voice("allison-call", 36, 46).tobytes()
+ALLISON, CUSTOMER = voice("allison-enrol").tobytes(), voice("allison-call", 48, 60).tobytes()
 
 
 @pytest.fixture(autouse=True)

@@ -40,8 +40,8 @@ def test_cepstra_agree_with_scipy(pcm):
 
 
 @pytest.mark.parametrize("name", HARD_SIGNALS)
-def test_hard_signals_give_finite_numbers(name, profile):
-    stream = FeatureStream(Layout.parse("19c+19d+11dd+de"), profile.parts["gmm"]["usual"])
+def test_hard_signals_give_finite_numbers(name, gmm_model):
+    stream = FeatureStream(Layout.parse("19c+19d+11dd+de"), gmm_model["usual"])
     for block in blocks_of(HARD_SIGNALS[name]):
         assert np.abs(block.cepstra).max() < 50
         assert np.isfinite(block.bands).all()
@@ -83,8 +83,8 @@ def test_weak_frames_are_left_out():
     assert 250 < len(features(voice("carlo", 0, 5), "10c+10d")) < 490
 
 
-def test_normalisation_is_causal_and_settles(profile):
-    usual, layout = profile.parts["gmm"]["usual"], str(profile.parts["gmm"]["layout"])
+def test_normalisation_is_causal_and_settles(gmm_model):
+    usual, layout = gmm_model["usual"], str(gmm_model["layout"])
     whole, start = (features(voice("june", 0, end), layout, usual) for end in (30, 4.82))
     np.testing.assert_array_equal(whole[: len(start)], start)
     assert np.abs(whole[1000:].mean(0)).max() < 0.3

@@ -11,6 +11,7 @@ import ssl
 import subprocess
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
@@ -42,7 +43,7 @@ from support import (
 from wires import g711, metadata, offer, packets, parts
 
 URL = "wss://calls.example/media"
-CUSTOMER, THIEF = voice("carlo", 29, 37), voice("allison-call", 20, 28)
+CUSTOMER, THIEF = voice("carlo", 30, 38), voice("allison-call", 20, 28)
 TAKEOVER = join(CUSTOMER, THIEF)
 
 
@@ -136,7 +137,7 @@ def test_audiosocket(switch, client, call_id, feed):
 
 
 def test_a_stream_cannot_take_over_a_call_but_may_continue_it(switch, client, call_id, feed):
-    first = dial(switch, wires.audiosocket(voice("allison-call", 20, 36), call_id))
+    first = dial(switch, wires.audiosocket(voice("allison-call", 9, 25), call_id))
     until(feed, lambda event: event.audio_s > 15)
     assert client.claim(call_id, "carlo").decision == "reject"
     first.sendall(wires.audiosocket(voice("carlo", 29, 45))[19:])
@@ -200,7 +201,7 @@ def test_rtp_with_loss_reordering_and_an_intruder(client, call_id, feed):
 
 
 def test_a_new_ssrc_or_a_long_suppressed_silence_withdraws_the_accept(client, call_id, feed):
-    address, later = client.lease(call_id, "carlo"), voice("carlo", 37, 43)
+    address, later = client.lease(call_id, "carlo"), voice("carlo", 38, 44)
     with socket.socket(type=socket.SOCK_DGRAM) as udp:
         send_udp(packets(g711(CUSTOMER)), address, udp)
         until(feed, lambda event: event.decision == "accept")
@@ -387,7 +388,7 @@ def test_siprec_over_tls_with_hold_and_resume(switch, client, call_id, feed):
 
         answer = sbc.ask("INVITE", parts())
         agent, caller = ((HOST, int(port)) for port in re.findall(r"m=audio (\d+)", answer))
-        sent = packets(g711(voice("carlo", 29, 45)))
+        sent = packets(g711(voice("carlo", 30, 45)))
         send_udp(packets(g711(THIEF)), agent)
         send_udp(sent[:400], caller)
         assert verdicts(until(feed, lambda event: event.audio_s > 7)) == ["accept"]
@@ -402,6 +403,19 @@ def test_siprec_over_tls_with_hold_and_resume(switch, client, call_id, feed):
         assert " 200 " in sbc.ask("BYE")
         assert until(feed)[-1].summary.ended_by == "stream_closed"
         assert " 481 " in sbc.ask("BYE")
+
+
+def test_tls_greetings_that_wait_for_a_busy_daemon_are_answered(switch):
+    needs("openssl")
+    context = ssl.create_default_context(cafile=switch.folder / "pem")
+    context.check_hostname = False
+
+    def greet(_):
+        with context.wrap_socket(socket.create_connection((HOST, switch.siprec_tls), 3)) as line:
+            return line.version()
+
+    with ThreadPoolExecutor(20) as pool:
+        assert all(pool.map(greet, range(40)))
 
 
 def test_sip_answers_are_repeated_and_refusals_explained(switch, call_id):

@@ -6,7 +6,12 @@ from scipy.special import softmax
 from scipy.stats import norm
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from streamd_pipeline.calibration.fitting import fit_backend, fit_fisher, fit_fusion, fit_nuisance
+from streamd_pipeline.calibration.fitting import (
+    fit_backend,
+    fit_fisher,
+    fit_fusion,
+    fit_gmm_backend,
+)
 from streamd_pipeline.decision.fusion import Fusion
 from streamd_pipeline.frontend.blocks import blocks_of
 from streamd_pipeline.frontend.lpc import lpc_cepstra
@@ -95,15 +100,16 @@ def test_factor_analysis_finds_the_line_and_not_the_speaker():
     assert abs(np.corrcoef(found.ravel(), line.ravel())[0, 1]) > 0.99
 
 
-def test_the_running_gmm_agrees_with_dense_algebra(profile):
-    gmm = Gmm(profile.parts["gmm"])
+def test_the_running_gmm_agrees_with_dense_algebra(gmm_model):
+    gmm = Gmm(gmm_model)
     ubm, basis = gmm.ubm, gmm.lines.basis.reshape(-1, gmm.lines.rank).astype(float)
 
     def statistics(observations):
-        frames = np.concatenate([seen.aligned.frames for seen in observations])[:, None]
+        frames = np.concatenate([seen.scored for seen in observations])[:, None] / 16
         densities = norm.logpdf(frames, ubm.means, ubm.deviations).sum(2) + np.log(ubm.weights)
-        posteriors = softmax(densities, axis=1)
-        sums = np.einsum("tg,tgd->gd", posteriors, (frames - ubm.means) / ubm.deviations)
+        is_best = densities >= np.sort(densities)[:, [-5]]
+        posteriors = softmax(np.where(is_best, densities / 2, -np.inf), axis=1)
+        sums = np.einsum("tg,tgd->gd", posteriors, (frames - ubm.centres) / ubm.deviations)
         return posteriors.sum(0).repeat(frames.shape[2]), sums.ravel(), len(frames)
 
     def line(counts, sums):
@@ -113,42 +119,43 @@ def test_the_running_gmm_agrees_with_dense_algebra(profile):
     enrolment, test = (observed(gmm, voice("carlo", at, at + 6)) for at in (0, 10))
     counts, sums, _ = statistics(enrolment)
     share = RELEVANCE / (counts + RELEVANCE)
-    offsets = (sums - counts * line(counts * share, sums * share)) / (counts + RELEVANCE)
-    offsets /= np.sqrt(ubm.weights.repeat(ubm.means.shape[1]) @ offsets**2)
+    offsets = (sums - counts * line(counts * share, sums * share)) / np.sqrt(counts + 2)
+    offsets /= np.linalg.norm(offsets)
     counts, sums, frames = statistics(test)
-    expected = offsets @ (sums - counts * line(counts, sums)) / frames
+    expected = offsets @ ((sums - counts * line(counts, sums)) / np.sqrt((counts + 2) * frames))
 
     reference = gmm.reference(gmm.enrol(enrolment))
-    assert reference.scores(sum(map(reference.fold, test)))["gmm"] == pytest.approx(expected, 0.05)
+    assert reference.scores(sum(map(reference.fold, test)))["gmm"] == pytest.approx(expected, 0.02)
 
 
-def test_frames_are_skipped_in_a_test_but_not_in_an_enrolment(profile):
-    every, fourth = (Gmm({**profile.parts["gmm"], "frame_step": np.array(n)}) for n in (1, 4))
+def test_frames_are_skipped_in_a_test_but_not_in_an_enrolment(gmm_model):
+    every, fourth = (Gmm({**gmm_model, "frame_step": np.array(n)}) for n in (1, 4))
     seen = [observed(gmm, voice("carlo", 0, 5)) for gmm in (every, fourth)]
-    scored = [np.concatenate([block.aligned.frames for block in blocks]) for blocks in seen]
+    scored = [np.concatenate([block.scored for block in blocks]) for blocks in seen]
     np.testing.assert_array_equal(scored[1], scored[0][::4])
     np.testing.assert_equal(fourth.enrol(seen[1]), every.enrol(seen[0]))
 
 
-def test_the_gmm_ignores_how_one_speakers_sittings_differ(profile):
-    plain, rng = Gmm(profile.parts["gmm"]), np.random.default_rng(0)
+def test_the_gmm_ignores_how_one_speakers_sittings_differ(gmm_model):
+    plain, rng = Gmm(gmm_model), np.random.default_rng(0)
     heard = observed(plain, voice("carlo", 0, 6))
-    enrolled = plain.enrol(heard)["offsets"]
+    enrolled, counts = plain.enrol(heard).values()
     sitting = rng.normal(size=enrolled.shape) * enrolled.std()
     groups = [
-        np.array([plain.supervector({"offsets": voice + rng.normal() * sitting}) for _ in range(4)])
+        [{"offsets": voice + rng.normal() * sitting, "counts": counts} for _ in range(4)]
         for voice in rng.normal(size=(30, *enrolled.shape)) * enrolled.std()
     ]
 
     def kept_share(gmm):
         references = (
-            gmm.reference({"offsets": (enrolled + k * sitting).astype("f")}) for k in (0, 2)
+            gmm.reference({"offsets": (enrolled + k * sitting).astype("f"), "counts": counts})
+            for k in (0, 2)
         )
         same, other = (r.scores(sum(map(r.fold, heard)))["gmm"] for r in references)
         return other / same
 
     assert kept_share(plain) < 0.6
-    assert kept_share(Gmm(profile.parts["gmm"], fit_nuisance(groups))) > 0.9
+    assert kept_share(Gmm(gmm_model, fit_gmm_backend(plain, groups))) > 0.9
 
 
 def test_a_back_end_discounts_what_varies_within_a_speaker():

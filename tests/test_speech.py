@@ -49,7 +49,7 @@ def test_other_sounds_do_no_harm_inside_speech(name, profile, carlo):
 
 def test_quiet_callers_count(profile, allison):
     assert verdicts(states(profile, allison, voice("allison-call", 30, 50) // 25)) == ["accept"]
-    assert verdicts(states(profile, allison, voice("carlo", 20, 40) // 25)) == ["reject"]
+    assert verdicts(states(profile, allison, voice("carlo", 8, 30) // 25)) == ["reject"]
 
 
 def test_the_agents_echo_is_not_the_caller(profile, allison):

@@ -86,12 +86,12 @@ def test_the_networks_train_resume_and_export(simulator, monkeypatch):
     from streamd_pipeline.training import speaker_network
     from streamd_pipeline.training.speech_detector import train_speech_detector
 
-    for name, value in [("_CHECKPOINT_STEPS", 2), ("_BATCH", 8), ("_FRESH_CLIPS", 2)]:
+    for name, value in [("_CHECKPOINT_STEPS", 2), ("_BATCH", 8), ("_HEAD_START_STEPS", 1)]:
         monkeypatch.setattr(speaker_network, name, value)
     saved, steps = [], []
 
-    def track(numbers, _task):
-        steps.extend(numbers)
+    def track(numbers, task):
+        steps.extend(numbers if task == "speaker network" else ())
         return numbers
 
     options = {"steps": 3, "seed": 0, "track": track}

@@ -1,6 +1,6 @@
 """One call: audio in, states out. Files, benchmarks and live calls all come through here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from streamd_pipeline.decision.thresholds import Thresholds
 from streamd_pipeline.decision.watch import Watch
 from streamd_pipeline.enrolment import Voiceprint, voiceprint_of
 from streamd_pipeline.gallery import Watchlist
-from streamd_pipeline.listener import Heard, Tick
+from streamd_pipeline.listener import Heard, Listener, Tick, listen
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.units import SAMPLE_RATE, TICK_SAMPLES, Pcm, seconds
 
@@ -90,7 +90,19 @@ class Call:
         return self._report()
 
     def push(self, pcm: Pcm) -> list[State]:
-        ticks = self._listener.push(np.zeros_like(pcm) if self._held else pcm)
+        return self.hear_all(self._listener.push(self._audible(pcm)))
+
+    @staticmethod
+    def listen_together(audio: Mapping["Call", Pcm]) -> dict["Call", list[Tick]]:
+        """The first half of a `push` for each call, at a lower cost. `hear_all` is the second."""
+        alike: dict[tuple[int, int], dict[Listener, Pcm]] = {}
+        for call, pcm in audio.items():
+            models = id(call._listener.scorers), id(call._listener.detector)
+            alike.setdefault(models, {})[call._listener] = call._audible(pcm)
+        ticks = {key: heard for group in alike.values() for key, heard in listen(group).items()}
+        return {call: ticks[call._listener] for call in audio}
+
+    def hear_all(self, ticks: Iterable[Tick]) -> list[State]:
         return [state for tick in ticks if (state := self.hear(tick))]
 
     def hear(self, tick: Tick) -> State | None:
@@ -105,7 +117,9 @@ class Call:
             if self.on_speech:
                 self.on_speech(heard)
         is_due = self._samples - self._reported_at > SAMPLE_RATE - TICK_SAMPLES
-        return self._report() if is_due or self._present_verdict() != self._verdict else None
+        may_differ = tick.heard or self._judge.turn.in_doubt
+        has_changed = may_differ and self._present_verdict() != self._verdict
+        return self._report() if is_due or has_changed else None
 
     def wait(self, samples: int) -> State:
         """Time has passed with no audio."""
@@ -140,6 +154,9 @@ class Call:
         self._judge.finish()
         self._watch.check(self._judge.turn, now=True)
         return self._report()
+
+    def _audible(self, pcm: Pcm) -> Pcm:
+        return np.zeros_like(pcm) if self._held else pcm
 
     def _advance(self, samples: int) -> None:
         self._spent[self._verdict[0]] += samples

@@ -29,7 +29,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 
 def to_float(pcm: Pcm) -> Floats:
-    return pcm * np.float32(1 / 32768)
+    return np.multiply(pcm, 1 / 32768, dtype=np.float32)
 
 
 def to_pcm(samples: Floats) -> Pcm:

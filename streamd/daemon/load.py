@@ -14,7 +14,7 @@ from streamd.worker.messages import Rung
 STEP_DOWN_AT, REFUSE_AT = 0.65, 0.85
 _KEPT_EACH_TICK = 0.975  # about ten seconds are remembered
 _GUESSED_AUDIO_S = 200.0
-_GUESSES_S = {"accurate": 0.0025, "embedded": 0.0013, "main": 0.0003}
+_GUESSES_S = {"accurate": 0.002, "embedded": 0.0007, "main": 0.0002}
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """What Prometheus is told. No label holds an id."""
 
+from functools import cache
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from streamd.wire.events import DecisionEvent
@@ -16,7 +18,8 @@ class Metrics:
             "refusals", "Calls, requests and connections refused.", "cause"
         )
         self._ended = self._counter("calls_ended", "Calls ended.", "ended_by", "decision")
-        self._decisions = self._counter("decisions", "Events published.", "decision", "reason")
+        decisions = self._counter("decisions", "Events published.", "decision", "reason")
+        self._decisions = cache(decisions.labels)
         self._lost = self._counter("packets_lost", "RTP packets that never came, of ended calls.")
         self._dropped = self._counter("packets_dropped", "RTP packets refused, of ended calls.")
         self.latency = Histogram(
@@ -30,7 +33,7 @@ class Metrics:
         return Gauge(f"streamd_{name}", meaning, registry=self.registry)
 
     def decided(self, event: DecisionEvent) -> None:
-        self._decisions.labels(event.decision, event.reason).inc()
+        self._decisions(event.decision, event.reason).inc()
         if event.summary:
             self._ended.labels(event.summary.ended_by, event.decision).inc()
             self._lost.inc(event.summary.lost_packets)

@@ -34,7 +34,7 @@ class _Story(NamedTuple):
 
 
 def _stories() -> list[_Story]:
-    allison, carlo = _voice("allison-call")[34 * SAMPLE_RATE :], _voice("carlo")[20 * SAMPLE_RATE :]
+    allison, carlo = _voice("allison-call")[36 * SAMPLE_RATE :], _voice("carlo")[16 * SAMPLE_RATE :]
     takeover = np.concatenate([allison[:_PART], carlo[:_PART]])
     return [
         _Story("genuine", "Allison calls", allison[:_PART], "accept"),

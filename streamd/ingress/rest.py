@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 from streamd.daemon.live_call import LiveCall
 
-_SLOT_S = 0.01
-_SHORTEST_S = 0.03
+_SLOT_S = 0.03  # streams that wake together cost much less, here and in the workers
+_PACKET_S = 0.02  # the last one may have come this long ago
 _AHEAD_S = 0.5
 _UNHEARD_S = 0.2  # for a stream that feeds no call, such as the agent's
 
@@ -22,10 +22,10 @@ def rest(call: LiveCall | None, pause: Callable[[], object], resume: Callable[[]
     """Whether it paused. A sender that is ahead of the clock is not made to wait."""
     now = time.monotonic()
     wait_s = call.missing_s if call else _UNHEARD_S
-    if wait_s < _SHORTEST_S or (call and call.heard_s > 1.1 * (now - call.started) + _AHEAD_S):
+    if call and call.heard_s > 2 * (now - call.started) + _AHEAD_S:
         return False
     pause()
-    slot = math.floor((now + wait_s) / _SLOT_S)  # streams that wake together cost less
+    slot = math.ceil((now + max(wait_s - _PACKET_S / 2, _PACKET_S / 2)) / _SLOT_S)
     if slot not in _slots:
         asyncio.get_running_loop().call_later(slot * _SLOT_S - now, _wake, slot)
     _slots.setdefault(slot, []).append(resume)

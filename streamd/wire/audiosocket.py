@@ -53,10 +53,15 @@ class AudioSocket:
 
     def _take_alike(self, size: int) -> bytes:
         """The payloads of all the messages in a row that have the first one's header."""
-        header, payloads = self._buffer[: _HEADER.size], []
-        while len(self._buffer) >= size and self._buffer.startswith(header):
-            payloads.append(self._take(size))
-        return b"".join(payloads)
+        count = len(self._buffer) // size
+        for place in range(_HEADER.size):
+            column = self._buffer[place : count * size : size]
+            count -= len(column.lstrip(column[:1]))
+        run = self._buffer[: count * size]
+        del self._buffer[: count * size]
+        for removed in range(_HEADER.size):
+            del run[:: size - removed]
+        return bytes(run)
 
     def _check(self, kind: int, length: int) -> None:
         if not self._is_open:

@@ -15,7 +15,7 @@ from streamd.worker.messages import LENGTH_BYTES, framed
 
 log = logging.getLogger("streamd.worker")
 
-_GATHER_S = 0.002  # how long an answer may wait for others to share its write
+_GATHER_S = 0.004  # how long an answer may wait for others to share its write
 
 
 def main(role: str, descriptor: str) -> None:
@@ -31,7 +31,7 @@ def main(role: str, descriptor: str) -> None:
     with socket.socket(fileno=int(descriptor)) as link, link.makefile("rb") as incoming:
         while length := int.from_bytes(incoming.read(LENGTH_BYTES)):
             answers, since = [], time.monotonic()
-            for method, arguments in pickle.loads(incoming.read(length)):
+            for method, arguments in worker.prepared(pickle.loads(incoming.read(length))):
                 answers.append(_run(worker, method, arguments))
                 if time.monotonic() - since > _GATHER_S:
                     link.sendall(framed(answers))

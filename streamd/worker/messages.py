@@ -1,11 +1,14 @@
 """What the daemon and its workers say to each other, as pickles over a private socket pair."""
 
 import pickle
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamd_pipeline.decision.state import State
 
 LENGTH_BYTES = 4
+
+Order = tuple[str, tuple[Any, ...]]
+"""A method of the worker, and its arguments."""
 
 
 class Rung(NamedTuple):

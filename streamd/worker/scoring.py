@@ -1,20 +1,24 @@
 """A worker's calls. Models and the watchlist are shared among them."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from streamd.logs import set_up_logs
 from streamd.models import load_ladder
 from streamd.settings import Settings
 from streamd.speakers.packing import unpack_parts
-from streamd.worker.messages import Outcome, Rung
+from streamd.worker.messages import Order, Outcome, Rung
 from streamd_pipeline.call import Call, warm_up
 from streamd_pipeline.decision.state import Alarms, Reason, State
 from streamd_pipeline.enrolment import Voiceprint, models_of
 from streamd_pipeline.gallery import Watchlist
+from streamd_pipeline.listener import Tick
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.units import from_bytes, to_bytes
+
+_TOGETHER = 64
 
 
 @dataclass
@@ -22,6 +26,8 @@ class _Open:
     call: Call
     profile: str
     watchlist: Watchlist | None = None
+    listened: tuple[list[Tick], float] | None = None
+    """For its next step, with its share of the time that took."""
 
 
 class Scoring:
@@ -30,6 +36,17 @@ class Scoring:
         self._profiles: dict[str, Profile] = {}
         self._watched: dict[str, Voiceprint] = {}
         self._watchlists: dict[str, Watchlist] = {}
+
+    def prepared(self, orders: list[Order]) -> Iterator[Order]:
+        """Just before they are run, the audio of the next few steps is listened to together."""
+        for start in range(0, len(orders), _TOGETHER):
+            batch = orders[start : start + _TOGETHER]
+            firsts: dict[int, tuple[Any, ...]] = {}
+            for method, arguments in batch:
+                if method == "step" and arguments[0] in self._calls:
+                    firsts.setdefault(arguments[0], arguments[2:])
+            self._listen({number: work[1] for number, work in firsts.items() if work[0] == "push"})
+            yield from batch
 
     def survey(self, settings: Settings) -> list[Rung]:
         return _rungs(load_ladder(settings))
@@ -74,8 +91,21 @@ class Scoring:
         call.on_speech = (
             (lambda heard: speech.append(to_bytes(heard.audio))) if keeps_speech else None
         )
-        states += _apply(call, verb, arguments)
+        if opened.listened:
+            (ticks, listened_s), opened.listened = opened.listened, None
+            states += call.hear_all(ticks)
+            started -= listened_s
+        else:
+            states += _apply(call, verb, arguments)
         return Outcome(states, b"".join(speech), time.perf_counter() - started)
+
+    def _listen(self, audio: Mapping[int, bytes]) -> None:
+        started, calls = time.perf_counter(), [self._calls[number] for number in audio]
+        pcm = {self._calls[number].call: from_bytes(data) for number, data in audio.items()}
+        ticks = Call.listen_together(pcm)
+        each_s = (time.perf_counter() - started) / max(1, len(calls))
+        for opened in calls:
+            opened.listened = ticks[opened.call], each_s
 
     def _watchlist(self, name: str) -> Watchlist:
         if name not in self._watchlists:

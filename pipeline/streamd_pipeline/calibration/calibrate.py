@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamd_pipeline.calibration import fusions, levels
-from streamd_pipeline.calibration.fitting import fit_backend, fit_nuisance
+from streamd_pipeline.calibration.fitting import fit_backend, fit_gmm_backend
 from streamd_pipeline.calibration.fold import ENROLMENT_BLOCKS, Fold, Sample
 from streamd_pipeline.decision.state import Policy
 from streamd_pipeline.decision.thresholds import Thresholds, level
@@ -211,11 +211,11 @@ def _gmm_backend(profile: Profile, samples: Sequence[Sample]) -> Parts:
     if not isinstance(gmm := profile.scorers.get("gmm"), Gmm) or len(repeated) < _NUISANCE_SPEAKERS:
         return {}
 
-    def supervector(sample: Sample) -> Floats:
+    def enrolled(sample: Sample) -> Arrays:
         speech = sample.speech[: ENROLMENT_BLOCKS[-2]]
-        return gmm.supervector(gmm.enrol([heard.observations["gmm"] for heard in speech]))
+        return gmm.enrol([heard.observations["gmm"] for heard in speech])
 
-    return {"gmm_backend": fit_nuisance([np.array([*map(supervector, own)]) for own in repeated])}
+    return {"gmm_backend": fit_gmm_backend(gmm, [[*map(enrolled, own)] for own in repeated])}
 
 
 def _stricter(tables: Arrays, old: Arrays) -> dict[str, Floats]:

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from streamd_pipeline.metrics import ErrorCurve
 from streamd_pipeline.scoring.backend import unit
+from streamd_pipeline.scoring.gmm import RELEVANCE, Gmm
 from streamd_pipeline.units import Arrays, Floats
 
 _UNITS, _SUM_RIDGE, _UNIT_RIDGE = 12, 3e-4, 1.7e-3
@@ -29,7 +30,10 @@ def fit_fisher(genuine: Floats, impostor: Floats) -> Floats:
 
 
 def fit_fusion(
-    examples: Sequence[Mapping[str, float]], truths: NDArray[np.bool_], names: Sequence[str]
+    examples: Sequence[Mapping[str, float]],
+    truths: NDArray[np.bool_],
+    names: Sequence[str],
+    restraint: float = 1,
 ) -> Arrays:
     """Minimises the cross-entropy with both classes at the same weight, which gives a ratio."""
     rows = np.array([[example[name] for name in names] for example in examples])
@@ -38,9 +42,9 @@ def fit_fusion(
     shares = np.where(truths, 0.5 / truths.sum(), 0.5 / (~truths).sum())
     signs = np.where(truths, 1.0, -1.0)
     # There are many trials but few speakers, so the units are held back more than the sum.
-    ridge = np.full((len(names) + 1, 1 + _UNITS), _UNIT_RIDGE)
+    ridge = np.full((len(names) + 1, 1 + _UNITS), restraint * _UNIT_RIDGE)
     ridge[:, 0], ridge[-1] = _SUM_RIDGE, 0
-    ridges = np.append(ridge, np.full(_UNITS, _UNIT_RIDGE))
+    ridges = np.append(ridge, np.full(_UNITS, restraint * _UNIT_RIDGE))
 
     def loss(flat: Floats) -> tuple[float, Floats]:
         sums, gains = inputs @ flat[:-_UNITS].reshape(ridge.shape), flat[-_UNITS:]
@@ -86,11 +90,16 @@ def fit_backend(embeddings: Floats, speakers: Sequence[str], prior: Arrays | Non
     }
 
 
-def fit_nuisance(groups: Sequence[Floats]) -> Arrays:
-    """The centre of several speakers' supervectors, and the axes along which each one's differ."""
+def fit_gmm_backend(gmm: Gmm, speakers: Sequence[Sequence[Arrays]]) -> Arrays:
+    """What several speakers' voiceprints share, and the axes along which each one's differ."""
+    calls = [enrolled for own in speakers for enrolled in own]
+    counts = np.array([enrolled["counts"] for enrolled in calls], np.float32)[..., None]
+    sums = np.array([enrolled["offsets"] for enrolled in calls]) * (counts + RELEVANCE)
+    groups = [np.array([*map(gmm.direction, own)]) for own in speakers]
     deviations = np.concatenate([group - group.mean(0) for group in groups])
     strongest = np.linalg.eigh(deviations @ deviations.T)[1][:, -_NUISANCE_AXES:]
     return {
+        "shift": (sums.sum(0) / (counts.sum(0) + RELEVANCE)).astype(np.float16),
         "centre": np.mean([group.mean(0) for group in groups], axis=0).astype(np.float16),
         "nuisance": unit(strongest.T @ deviations).astype(np.float16),
     }

@@ -120,7 +120,9 @@ def fit_identity(profile: Profile, examples: Examples) -> dict[str, Arrays]:
     else:
         names.append("gmm")
     kind = "anchored" if "anchor_shortness" in names else "identity"
-    return parts | {kind: fit_fusion(inputs, truths, names)}
+    # Without the guest's scores the units lean on the conditions, and go astray on unusual lines.
+    restraint = 1.6 if set(profile.networks) == {"voice"} else 1
+    return parts | {kind: fit_fusion(inputs, truths, names, restraint)}
 
 
 def fit_traits(samples: Sequence[Sample]) -> Arrays:

@@ -35,6 +35,7 @@ class ChangeDetector:
         kinds = [str(kind) for kind in spaces["kinds"]]
         self._spaces = {kind: (spaces[f"{kind}_mean"], spaces[f"{kind}_whiten"]) for kind in kinds}
         self._edges = np.cumsum([2, *(whiten.shape[1] for _, whiten in self._spaces.values())])
+        self.width = int(self._edges[-1])
         self.names = [f"{kind}_{measure}" for kind in kinds for measure in ("gap", "cosine")]
         self.names += ["shortness", "recent_shortness", "contrast"]
         self._fusion = Fusion(fusion) if fusion else None
@@ -45,11 +46,11 @@ class ChangeDetector:
         parts = [(found[kind] - mean) @ whiten for kind, (mean, whiten) in self._spaces.items()]
         return np.concatenate([[1, heard.contrast], *parts], dtype=np.float32) * heard.seconds
 
-    def inputs(self, rows: Sequence[Floats], most_splits: int) -> Floats:
+    def inputs(self, rows: Sequence[Floats] | Floats, most_splits: int) -> Floats:
         """A row of `names` for each split. The first has one block in its recent part."""
-        return _compare(np.array(rows), self._edges, min(most_splits, len(rows) - 1))
+        return _compare(np.asarray(rows), self._edges, min(most_splits, len(rows) - 1))
 
-    def llrs(self, rows: Sequence[Floats], most_splits: int) -> Floats:
+    def llrs(self, rows: Sequence[Floats] | Floats, most_splits: int) -> Floats:
         """For each split, the evidence that the two parts are different people."""
         assert self._fusion is not None
         return self._fusion.llrs(self.inputs(rows, most_splits))
@@ -61,10 +62,13 @@ def _compare(rows: Floats, edges: NDArray[np.int64], splits: int) -> Floats:
     inputs = np.empty((splits, 2 * kinds + 3))
     earlier, recent = np.zeros_like(rows[0]), np.zeros_like(rows[0])
     for row in rows:
-        earlier += row
+        for index in range(len(row)):
+            earlier[index] += row[index]
     for split in range(splits):
-        recent += rows[-1 - split]
-        earlier -= rows[-1 - split]
+        row = rows[-1 - split]
+        for index in range(len(row)):
+            recent[index] += row[index]
+            earlier[index] -= row[index]
         recent_s, earlier_s = recent[0], earlier[0]
         noise = 1 / recent_s + 1 / earlier_s  # the variance of a difference between two averages
         for kind in range(kinds):

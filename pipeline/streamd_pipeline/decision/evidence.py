@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
@@ -50,39 +51,46 @@ class Evidence:
 
     def __init__(self, profile: Profile, claim: Claim, speech: Sequence[Heard] = ()) -> None:
         self._profile, self._claim = profile, claim
-        self._sums = {name: _Window() for name in claim.references if name != "guest"}
-        self._totals = _Window()
+        self._folded = {k: reference for k, reference in claim.references.items() if k != "guest"}
+        self._places: dict[str, slice] = {}
+        self._rows: deque[Floats] = deque()
+        self._total: Floats = np.zeros(0)  # in double precision, so that hours do not drift
         self._all_s = self._new_s = 0.0
         self.blocks = 0
+        self.seconds = self.peak_db = self._contrast = 0.0
+        """`seconds` is how much speech the scores rest on. Repeats do not count."""
         for heard in speech:
             self.add(heard)
 
-    @property
-    def seconds(self) -> float:
-        """How much speech the scores rest on. Repeats do not count."""
-        return min(self._new_s, float(self._totals.total[0])) if self.blocks else 0.0
-
-    @property
-    def peak_db(self) -> float:
-        return float(self._totals.total[2] / self._totals.total[0])
-
     def add(self, heard: Heard) -> None:
+        seconds = heard.seconds
+        parts = [reference.fold(heard.observations[k]) for k, reference in self._folded.items()]
+        conditions = seconds, seconds * heard.contrast, seconds * heard.peak_db
+        row = np.concatenate([*parts, conditions], dtype=np.float32)
+        if not self.blocks:
+            edges = pairwise(accumulate(map(len, parts), initial=0))
+            self._places = dict(zip(self._folded, starmap(slice, edges), strict=True))
+            self._total = np.zeros(len(row))
         self.blocks += 1
-        if not 0 < heard.repeats_s <= self._all_s + heard.seconds:
-            self._new_s += heard.seconds
-        self._all_s += heard.seconds
-        self._totals.add(heard.seconds * np.array([1, heard.contrast, heard.peak_db]))
-        for name, window in self._sums.items():
-            window.add(self._claim.references[name].fold(heard.observations[name]))
+        self._rows.append(row)
+        self._total += row
+        if len(self._rows) > MEMORY_BLOCKS:
+            self._total -= self._rows.popleft()
+        if not 0 < heard.repeats_s <= self._all_s + seconds:
+            self._new_s += seconds
+        self._all_s += seconds
+        held_s, contrast, peak_db = self._total[-3:].tolist()
+        self.seconds = min(self._new_s, held_s)
+        self._contrast, self.peak_db = contrast / held_s, peak_db / held_s
 
     def llr(self, guest: Guest) -> float:
         return self._profile.identity.llr(self.inputs(guest))
 
     def inputs(self, guest: Guest, anchor: Anchor | None = None) -> Scores:
         """Every score and condition that a fusion may weigh."""
-        sums = {name: window.total for name, window in self._sums.items()}
-        totals, seconds = self._totals.total, self.seconds
-        contrasts = float(totals[1] / totals[0]), self._claim.contrast
+        total, seconds = self._total.astype(np.float32), self.seconds
+        sums = {name: total[place] for name, place in self._places.items()}
+        contrasts = self._contrast, self._claim.contrast
         inputs = {
             "shortness": _shortness(seconds),
             "enrolled_shortness": self._claim.shortness,
@@ -99,28 +107,10 @@ class Evidence:
             inputs["anchor_shortness"] = anchor.shortness
             inputs |= {f"anchor_{k}": v for k, v in _scores(anchor.references, sums).items()}
             apart = distances(sums["lpc"][: len(anchor.lpc_sums)], anchor.lpc_sums)
-            inputs["anchor_mean_cepstrum"], inputs["anchor_histogram"] = map(float, apart)
+            inputs["anchor_mean_cepstrum"], inputs["anchor_histogram"] = apart
         for name in [name for name in inputs if name.endswith(FUSED)]:
             inputs[f"{name}_apart"] = math.log(inputs[name] + 1e-3)
         return inputs
-
-
-class _Window:
-    """The sum of the last `MEMORY_BLOCKS` vectors."""
-
-    def __init__(self) -> None:
-        self._vectors: deque[Floats] = deque()
-        self._total: Floats = np.zeros(1)  # in double precision, so that hours do not drift
-
-    @property
-    def total(self) -> Floats:
-        return self._total.astype(np.float32)
-
-    def add(self, vector: Floats) -> None:
-        self._vectors.append(vector)
-        self._total = self._total + vector
-        if len(self._vectors) > MEMORY_BLOCKS:
-            self._total -= self._vectors.popleft()
 
 
 def _scores(references: Mapping[str, Reference], sums: Mapping[str, Floats]) -> Scores:

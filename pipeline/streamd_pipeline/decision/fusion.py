@@ -18,10 +18,10 @@ class Fusion:
         self._gains = arrays["gains"]
 
     def llr(self, values: Mapping[str, float]) -> float:
-        return float(self.llrs(np.array([values[name] for name in self.names])))
+        return float(self.llrs(np.array([[values[name] for name in self.names]]))[0])
 
     def llrs(self, rows: Floats) -> Floats:
         """For rows of inputs in the order of `names`. Each is held to the range that was fitted."""
         sums = np.minimum(np.maximum(rows, self._low), self._high) @ self._weights + self._offsets
-        llrs: Floats = sums[..., 0] + np.tanh(sums[..., 1:]) @ self._gains
+        llrs: Floats = sums[:, 0] + np.tanh(sums[:, 1:]) @ self._gains
         return llrs

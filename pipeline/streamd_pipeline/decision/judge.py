@@ -24,8 +24,8 @@ _FAINT_DB, _FAINT_REJECT_S, _LOUDER_DB = -36.0, 8.0, 15.0
 _MOST_ANCHOR_NATS = 1.5
 # Recent speech fails alone if it scores under the first, and the second under the whole turn.
 _FAILING_NATS, _DROP_NATS, _CHECK_EVERY_S = 1.0, 4.0, 1.3
-_NEAR_NATS, _EARLY_BLOCKS, _AUDIT_BLOCKS = 2.0, 4 * CHUNK_BLOCKS, 6 * CHUNK_BLOCKS
-_SETTLED_STEP_BLOCKS = 3
+_NEAR_NATS, _EARLY_BLOCKS, _AUDIT_BLOCKS = 2.0, 4 * CHUNK_BLOCKS, 8 * CHUNK_BLOCKS
+_LATE_STEP_BLOCKS, _SETTLED_STEP_BLOCKS = 2, 4
 
 
 def caution(seconds: float) -> float:
@@ -114,10 +114,11 @@ class Judge:
             self._look_s += heard.seconds
             if self._look_s > _LOOK_S:
                 self._look_again()
-        # One more block cannot unsettle a verdict, unless it is a new voice's.
+        # Late in a turn one more block changes little, unless it is a new voice's.
         blocks = self.turn.guest.blocks
-        is_early = blocks <= _EARLY_BLOCKS // 2
-        self._judge(weigh=is_early or not self._is_settled or not blocks % _SETTLED_STEP_BLOCKS)
+        is_early = blocks <= (_EARLY_BLOCKS // 2 if self._is_settled else _EARLY_BLOCKS)
+        step = _SETTLED_STEP_BLOCKS if self._is_settled else _LATE_STEP_BLOCKS
+        self._judge(weigh=is_early or heard.seconds < BLOCK_S or not blocks % step)
 
     def finish(self) -> None:
         self._judge(last=True)
@@ -190,12 +191,12 @@ class Judge:
             return True
         if guest.blocks < CHUNK_BLOCKS:  # after a takeover every half second counts
             return self.was_accepted and self.decision is Decision.UNDECIDED
-        is_near = (
-            self.decision is Decision.UNDECIDED and self.for_claim > self._to_accept - _NEAR_NATS
-        )
-        return unasked >= (
-            CHUNK_BLOCKS // 2 if is_near and guest.blocks < _EARLY_BLOCKS else CHUNK_BLOCKS
-        )
+        is_open = self.decision is Decision.UNDECIDED
+        is_near = is_open and self.for_claim > self._to_accept - _NEAR_NATS
+        if guest.blocks > _EARLY_BLOCKS:
+            is_near |= is_open and self.against_claim < self._to_reject + _NEAR_NATS
+            return unasked >= (1 if is_near else 2 if is_open else 3) * CHUNK_BLOCKS
+        return unasked >= (CHUNK_BLOCKS // 2 if is_near else CHUNK_BLOCKS)
 
     def _decide(self) -> None:
         """An accept stays while the evidence holds up, and a reject until it turns positive."""

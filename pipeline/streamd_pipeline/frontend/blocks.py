@@ -1,13 +1,11 @@
 """Speech is scored in blocks of 48 frames, however it arrived."""
 
-import math
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
 from streamd_pipeline.frontend.lpc import lpc_cepstra
-from streamd_pipeline.frontend.spectrum import FULL_SCALE, VOICE_BIN, network_bands, power_spectra
+from streamd_pipeline.frontend.spectrum import level_db, network_bands, power_spectra
 from streamd_pipeline.units import (
     BLOCK_SAMPLES,
     FRAME_SAMPLES,
@@ -47,7 +45,7 @@ class Block:
     @cached_property
     def peak_db(self) -> float:
         """The level of the loudest frame."""
-        return 10 * math.log10(float(self.power[:, VOICE_BIN:].sum(1).max()) / FULL_SCALE + 1e-12)
+        return level_db(self.power)
 
     @property
     def seconds(self) -> float:
@@ -61,11 +59,11 @@ class Chunker:
         self._hop, self._size = hop, hop + overlap
         self._left: Pcm = np.empty(0, np.int16)
 
-    def push(self, pcm: Pcm) -> Iterator[Pcm]:
-        self._left = np.concatenate([self._left, pcm])
-        while len(self._left) >= self._size:
-            piece, self._left = self._left[: self._size].copy(), self._left[self._hop :]
-            yield piece
+    def push(self, pcm: Pcm) -> list[Pcm]:
+        left = np.concatenate([self._left, pcm]) if len(self._left) else pcm.copy()
+        starts = range(0, len(left) - self._size + 1, self._hop)
+        self._left = left[len(starts) * self._hop :]
+        return [left[start : start + self._size] for start in starts]
 
     def finish(self) -> Pcm:
         left, self._left = self._left, self._left[:0]

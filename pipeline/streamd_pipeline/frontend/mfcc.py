@@ -1,9 +1,12 @@
 """Larcher's front end: filter-bank cepstra with deltas, selected by energy and normalised."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from functools import cached_property
 
 import numpy as np
+from numba import njit
+from numpy.typing import NDArray
 from scipy.fft import dct
 
 from streamd_pipeline.frontend.spectrum import log_energies, triangles
@@ -11,8 +14,12 @@ from streamd_pipeline.units import Floats
 
 _BANDS = 32
 _CEPSTRA = 19
-_BANK = triangles(_BANDS, 100, 3800)
-_DCT = dct(np.eye(_BANDS, dtype=np.float32), norm="ortho")[:, 1 : _CEPSTRA + 1]
+_WIDTH = _CEPSTRA + 1
+# The frame's energy is one more band, which passes by the cosine transform.
+_TRIANGLES = triangles(_BANDS, 100, 3800)
+_BANK = np.column_stack([_TRIANGLES, _TRIANGLES.sum(1)])
+_DCT = np.zeros((_BANDS + 1, _WIDTH), np.float32)
+_DCT[:-1, :-1], _DCT[-1, -1] = dct(np.eye(_BANDS), norm="ortho")[:, 1:_WIDTH], 1
 _CONTEXT = 3  # frames on each side that a second derivative needs
 _USUAL_FRAMES, _MEMORY_FRAMES = 150, 1500
 _SELECTION_NATS = 5.5  # frames more than 24 dB under the running level are left out
@@ -40,7 +47,13 @@ class Layout:
 
     @property
     def size(self) -> int:
-        return self.static + self.delta + self.acceleration + self.delta_energy
+        return len(self.columns)
+
+    @cached_property
+    def columns(self) -> NDArray[np.int64]:
+        """Its places among all the coefficients, their deltas and their second derivatives."""
+        starts, counts = (0, _WIDTH, 2 * _WIDTH, _WIDTH + _CEPSTRA), astuple(self)
+        return np.concatenate([at + np.arange(+n) for at, n in zip(starts, counts, strict=True)])
 
 
 class FeatureStream:
@@ -48,48 +61,66 @@ class FeatureStream:
 
     def __init__(self, layout: Layout, usual: Floats | None) -> None:
         """Normalisation starts from the `usual` mean and mean square; without them it is off."""
-        self._layout = layout
+        self._columns = layout.columns
         self._tail: Floats | None = None
-        self._level = _Moments(0, np.zeros((2, 1)))
-        self._moments = None if usual is None else _Moments(_USUAL_FRAMES, usual)
+        self._level = np.zeros(2)
+        self._moments: Floats | None = None
+        if usual is not None:
+            self._moments = _USUAL_FRAMES * np.vstack([np.ones(layout.size), usual])
 
     def push(self, power: Floats) -> Floats:
         """The selected frames, of shape [frames, layout.size], from one block's power spectra."""
-        bands = log_energies(power, _BANK)
-        static = np.column_stack([bands @ _DCT, np.log(np.exp(bands).sum(1))])
+        static = log_energies(power, _BANK) @ _DCT
         tail = static[:1].repeat(2 * _CONTEXT, 0) if self._tail is None else self._tail
         static = np.concatenate([tail, static])
         self._tail = static[-2 * _CONTEXT :]
-
-        features, energy = self._with_deltas(static), static[_CONTEXT:-_CONTEXT, -1]
-        level = self._level.add(energy.max(keepdims=True).repeat(len(energy)))[0]
-        features = features[energy >= min(level - _SELECTION_NATS, energy.max())]
-        mean, deviation = self._moments.add(features) if self._moments else (0, 1)
-        return ((features - mean) / deviation).astype(np.float32)
-
-    def _with_deltas(self, static: Floats) -> Floats:
-        layout = self._layout
-        delta = static[3:-1] - static[1:-3] + 2 * (static[4:] - static[:-4])
-        parts = [
-            static[_CONTEXT:-_CONTEXT, : layout.static],
-            delta[1:-1, : layout.delta],
-            (delta[2:] - delta[:-2])[:, : layout.acceleration],
-            delta[1:-1, _CEPSTRA : _CEPSTRA + layout.delta_energy],
-        ]
-        return np.concatenate(parts, axis=1)
+        features = _selected(static, self._columns, self._level)
+        if self._moments is not None:
+            _normalise(features, self._moments)
+        return features
 
 
-class _Moments:
-    """A running mean and deviation that forget what is older than about `_MEMORY_FRAMES`."""
+@njit(cache=True, fastmath=True, nogil=True)
+def _selected(static: Floats, columns: NDArray[np.int64], level: Floats) -> Floats:
+    """The loud frames with their deltas. `level` is a running count and sum of blocks' peaks."""
+    count = len(static) - 2 * _CONTEXT
+    energies = static[_CONTEXT:-_CONTEXT, -1]
+    peak, kept = energies.max(), 1 - count / _MEMORY_FRAMES
+    level[0], level[1] = kept * level[0] + count, kept * level[1] + count * peak
+    least = min(level[1] / level[0] - _SELECTION_NATS, peak)
 
-    def __init__(self, count: float, start: Floats) -> None:
-        self._count = count
-        self._sum, self._squares = count * start
+    flat, deltas = static.ravel(), np.empty((count + 2) * _WIDTH, np.float32)
+    for n in range(len(deltas)):
+        near, far = flat[n + 3 * _WIDTH] - flat[n + _WIDTH], flat[n + 4 * _WIDTH] - flat[n]
+        deltas[n] = near + far + far
+    features, row = np.empty((count, len(columns)), np.float32), np.empty(3 * _WIDTH, np.float32)
+    selected = 0
+    for frame in range(count):
+        if energies[frame] >= least:
+            slopes = deltas[frame * _WIDTH :]
+            for n in range(_WIDTH):
+                row[n], row[_WIDTH + n] = static[frame + _CONTEXT, n], slopes[_WIDTH + n]
+                row[2 * _WIDTH + n] = slopes[2 * _WIDTH + n] - slopes[n]
+            for n in range(len(columns)):
+                features[selected, n] = row[columns[n]]
+            selected += 1
+    return features[:selected]
 
-    def add(self, values: Floats) -> tuple[Floats, Floats]:
-        kept = 1 - len(values) / _MEMORY_FRAMES
-        self._count = kept * self._count + len(values)
-        self._sum = kept * self._sum + values.sum(0)
-        self._squares = kept * self._squares + np.square(values).sum(0)
-        mean = self._sum / self._count
-        return mean, np.sqrt(np.maximum(self._squares / self._count - mean**2, 1e-3))
+
+@njit(cache=True, fastmath=True, nogil=True, error_model="numpy")
+def _normalise(features: Floats, moments: Floats) -> None:
+    """`moments` are running counts, sums and sums of squares, of about `_MEMORY_FRAMES`."""
+    counts, sums, squares, size = moments[0], moments[1], moments[2], features.shape[1]
+    moments *= 1 - len(features) / _MEMORY_FRAMES
+    counts += len(features)
+    for frame in features:
+        for n in range(size):
+            sums[n] += frame[n]
+            squares[n] += frame[n] * frame[n]
+    means, scales = np.empty(size, np.float32), np.empty(size, np.float32)
+    for n in range(size):
+        mean = sums[n] / counts[n]
+        means[n], scales[n] = mean, 1 / np.sqrt(max(squares[n] / counts[n] - mean**2, 1e-3))
+    for frame in features:
+        for n in range(size):
+            frame[n] = (frame[n] - means[n]) * scales[n]

@@ -1,7 +1,9 @@
 """Frames, power spectra and filter banks."""
 
 import numpy as np
+from numba import njit
 from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
 from scipy.fft import rfft
 
 from streamd_pipeline.units import FRAME_SAMPLES, HOP_SAMPLES, SAMPLE_RATE, Floats
@@ -12,23 +14,54 @@ VOICE_BIN = 4
 """Lower bins hold DC and mains hum."""
 BANDS = 64
 
-WINDOW = np.hanning(FRAME_SAMPLES + 2)[1:-1].astype(np.float32)
-FULL_SCALE = float(WINDOW @ WINDOW) * FFT_SIZE / 2
+_WINDOW = np.hanning(FRAME_SAMPLES + 2)[1:-1].astype(np.float32)
+FULL_SCALE = float(_WINDOW @ _WINDOW) * FFT_SIZE / 2
 """The summed power spectrum of a frame at 0 dB."""
 _POWER_FLOOR = np.float32(1e-8)  # about the rounding noise of 16-bit audio
 
 
-def frames(samples: Floats, size: int = FRAME_SAMPLES, hop: int = HOP_SAMPLES) -> Floats:
+def frames(samples: Floats, size: int, hop: int) -> Floats:
     """Every whole frame, as a read-only view of shape [frames, size]."""
     count = max(0, (len(samples) - size) // hop + 1)
     step = samples.strides[0]
     return as_strided(samples, (count, size), (hop * step, step), writeable=False)
 
 
-def power_spectra(samples: Floats) -> Floats:
-    """Shape [frames, len(BIN_HZ)]."""
-    power: Floats = np.abs(rfft(frames(samples) * WINDOW, FFT_SIZE)) ** 2
+def power_spectra(samples: Floats, hop: int = HOP_SAMPLES) -> Floats:
+    """Of every whole frame, in the shape [frames, len(BIN_HZ)]."""
+    return _squared(rfft(_windowed(samples, hop)))
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _windowed(samples: Floats, hop: int) -> Floats:
+    count = max(0, (len(samples) - FRAME_SAMPLES) // hop + 1)
+    padded = np.zeros((count, FFT_SIZE), np.float32)
+    for index in range(count):
+        frame, row = samples[index * hop :], padded[index]
+        for n in range(FRAME_SAMPLES):
+            row[n] = frame[n] * _WINDOW[n]
+    return padded
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _squared(spectra: NDArray[np.complex64]) -> Floats:
+    power = np.empty(spectra.shape, np.float32)
+    flat, values = power.ravel(), spectra.ravel()
+    for index in range(len(flat)):
+        flat[index] = values[index].real ** 2 + values[index].imag ** 2
     return power
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def level_db(power: Floats) -> float:
+    """Of the loudest of these frames, below full scale."""
+    loudest = 0.0
+    for frame in power:
+        voice, total = frame[VOICE_BIN:], np.float32(0)
+        for index in range(len(voice)):
+            total += voice[index]
+        loudest = max(loudest, float(total))
+    return float(10 * np.log10(loudest / FULL_SCALE + 1e-12))
 
 
 def triangles(

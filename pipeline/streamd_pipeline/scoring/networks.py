@@ -41,7 +41,12 @@ class OwnNetwork(_Embedder):
         self.fingerprint = fingerprint("voice", model)
 
     def observer(self) -> Callable[[Block], Floats]:
-        return lambda block: self._network(block.bands) * block.seconds
+        return lambda block: self.observe_each([block])[0]
+
+    def observe_each(self, blocks: Sequence[Block]) -> list[Floats]:
+        """It keeps no state, so the blocks may be of different calls."""
+        vectors = self._network.each([block.bands for block in blocks])
+        return [vector * block.seconds for vector, block in zip(vectors, blocks, strict=True)]
 
     def enrol(self, observations: Sequence[Floats]) -> Arrays:
         return {"embedding": np.sum(observations, axis=0)}

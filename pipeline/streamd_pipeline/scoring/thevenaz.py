@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numba import njit
+from numpy.typing import NDArray
 
 from streamd_pipeline.frontend.blocks import Block
 from streamd_pipeline.frontend.lpc import ORDER
@@ -19,7 +21,7 @@ FUSED = ("mean_cepstrum", "vq_error", "histogram")
 """The differential method is left out of the fusion, as in section 6.3."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Cepstra:
     frames: Floats
     differences: Floats
@@ -32,7 +34,7 @@ class Thevenaz:
     """Given a `differential_start` among its codebooks, it runs the third method too."""
 
     def __init__(self, codebooks: Arrays) -> None:
-        self._universal, self._start = codebooks["universal"], codebooks["start"]
+        self._universal, self._start = np.asfortranarray(codebooks["universal"]), codebooks["start"]
         self._differential_start = codebooks.get("differential_start")
         self.fingerprint = fingerprint("lpc", *(codebooks[k].tobytes() for k in sorted(codebooks)))
 
@@ -45,9 +47,7 @@ class Thevenaz:
             if self._differential_start is not None:
                 joined = np.concatenate([tail, frames])
                 differences, tail = differential(joined), joined[-2:]
-            words = np.bincount(quantise(frames, self._universal)[0], minlength=UNIVERSAL_WORDS)
-            sums = np.concatenate([[len(frames)], frames.sum(0), words], dtype=np.float32)
-            return Cepstra(frames, differences, sums)
+            return Cepstra(frames, differences, _sums(frames, quantise(frames, self._universal)[0]))
 
         return observe
 
@@ -62,7 +62,11 @@ class Thevenaz:
         return enrolled
 
     def reference(self, enrolled: Arrays) -> "_Reference":
-        return _Reference(enrolled["sums"], enrolled["words"], enrolled.get("differential_words"))
+        return _Reference(
+            enrolled["sums"],
+            np.asfortranarray(enrolled["words"]),
+            enrolled.get("differential_words"),
+        )
 
     def direction(self, enrolled: Arrays) -> Floats:
         return unit(np.sqrt(enrolled["sums"][1 + ORDER :]))
@@ -85,19 +89,31 @@ class _Reference:
         error, differential_error, differences = sums[-3:].tolist()
         mean, histogram = distances(sums[:-3], self.sums)
         scores = {
-            "mean_cepstrum": float(mean),
+            "mean_cepstrum": mean,
             "vq_error": error / float(sums[0]),  # equation 18
-            "histogram": float(histogram),
+            "histogram": histogram,
         }
         if differences:
             scores["differential_vq_error"] = differential_error / differences  # equation 20
         return scores
 
 
-def distances(first: Floats, second: Floats) -> tuple[Floats, Floats]:
-    """Equations 11 and 23, between sums of `Cepstra.sums` or between rows of them."""
-    squares = np.square(first[..., 1:] / first[..., :1] - second[..., 1:] / second[..., :1])
-    return np.sqrt(squares[..., :ORDER].sum(-1)), np.sqrt(squares[..., ORDER:].sum(-1))
+@njit(cache=True, fastmath=True, nogil=True)
+def _sums(frames: Floats, words: NDArray[np.int64]) -> Floats:
+    sums = np.zeros(1 + ORDER + UNIVERSAL_WORDS, np.float32)
+    sums[0] = len(frames)
+    for index, word in enumerate(words):
+        sums[1 + ORDER + word] += 1
+        for axis in range(ORDER):
+            sums[1 + axis] += frames[index, axis]
+    return sums
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def distances(first: Floats, second: Floats) -> tuple[float, float]:
+    """Equations 11 and 23, between two sums of `Cepstra.sums`."""
+    squares = np.square(first[1:] / first[0] - second[1:] / second[0])
+    return float(np.sqrt(squares[:ORDER].sum())), float(np.sqrt(squares[ORDER:].sum()))
 
 
 def differential(cepstra: Floats) -> Floats:

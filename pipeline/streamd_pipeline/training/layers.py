@@ -6,6 +6,7 @@ import warnings
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
 
 from streamd_pipeline.frontend.spectrum import BANDS
 from streamd_pipeline.units import BLOCK_FRAMES
@@ -30,9 +31,19 @@ class Conv(nn.Module):
         self.norm = nn.BatchNorm2d(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        weight = self.weight.view(self.shape).permute(0, 3, 1, 2)
-        y: Tensor = self.norm(functional.conv2d(x, weight, None, self.stride, self.padding))
+        y: Tensor = self.norm(functional.conv2d(x, self._kernel, None, self.stride, self.padding))
         return y
+
+    def fused(self) -> nn.Module:
+        """The same as one plain convolution, which can run in 8 bits from end to end."""
+        outputs, height, width, inputs = self.shape
+        plain = nn.Conv2d(inputs, outputs, (height, width), self.stride, self.padding, bias=False)
+        plain.weight = nn.Parameter(self._kernel.contiguous())
+        return fuse_conv_bn_eval(plain.eval(), self.norm)
+
+    @property
+    def _kernel(self) -> Tensor:
+        return self.weight.view(self.shape).permute(0, 3, 1, 2)
 
 
 class Residual(nn.Module):
@@ -48,8 +59,10 @@ class TwoViews(nn.Module):
     """A block without its level, and the same block without its average spectrum."""
 
     def forward(self, bands: Tensor) -> Tensor:
-        average = bands.mean(1, keepdim=True)
-        views = torch.stack([bands - average.mean(2, keepdim=True), bands - average], 3)
+        # ONNX Runtime rounds a plain mean differently for one block than for several.
+        average = functional.adaptive_avg_pool1d(bands.transpose(1, 2), 1).transpose(1, 2)
+        level = functional.adaptive_avg_pool1d(average, 1)
+        views = torch.stack([bands - level, bands - average], 3)
         return views.permute(0, 3, 1, 2)
 
 
@@ -81,10 +94,14 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 
 def export(model: nn.Module) -> bytes:
     """The model as ONNX, with the input `bands` of shape [blocks, frames, BANDS]."""
+    for parent in list(model.cpu().eval().modules()):
+        for name, layer in parent.named_children():
+            if isinstance(layer, Conv):
+                setattr(parent, name, layer.fused())
     file = io.BytesIO()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         torch.onnx.export(
-            model.cpu().eval(),
+            model,
             (torch.zeros(1, BLOCK_FRAMES, BANDS),),
             file,  # type: ignore[arg-type]
             input_names=["bands"],

@@ -8,7 +8,8 @@ import numpy as np
 from streamd_pipeline.frontend.blocks import blocks_of
 from streamd_pipeline.frontend.gate import gated
 from streamd_pipeline.frontend.mfcc import FeatureStream, Layout
-from streamd_pipeline.scoring.gmm import RELEVANCE, LineSpace, Ubm
+from streamd_pipeline.scoring.gmm import RELEVANCE
+from streamd_pipeline.scoring.mixture import LineSpace, Ubm
 from streamd_pipeline.training.corpus import Recording, Track
 from streamd_pipeline.units import Arrays, Floats
 
@@ -41,11 +42,16 @@ def train_gmm(
     heard = [features(sessions[i], usual) for i in track(range(len(sessions)), "GMM features")]
     frames = np.concatenate(heard)
     wanted = min(len(frames), _FRAMES_PER_GAUSSIAN * max(recipe.gaussians, 128))
-    ubm = fit_ubm(rng.choice(frames, wanted, replace=False), recipe.gaussians, rng, track)
+    chosen = rng.choice(frames, wanted, replace=False)
+    ubm = fit_ubm(chosen, recipe.gaussians, rng, track)
+    counts, sums = ubm.statistics(ubm.align(chosen))
+    centres = ubm.means + ubm.deviations * sums / (counts[:, None] + 1)
+    ubm = Ubm(ubm.weights, ubm.means, ubm.deviations, centres)
 
-    counts, sums = zip(*(ubm.statistics([ubm.align(frames)]) for frames in heard), strict=True)
+    found = [ubm.statistics(ubm.align(frames)) for frames in heard]
+    counts, sums = (np.array(column) for column in zip(*found, strict=True))
     speakers = [recording.speaker for recording in sessions]
-    lines = fit_lines(np.array(counts), np.array(sums), speakers, recipe.rank, rng, track)
+    lines = fit_lines(counts, sums, speakers, recipe.rank, rng, track)
     return {
         "layout": np.array(recipe.features),
         "frame_step": np.array(recipe.frame_step),
@@ -53,6 +59,7 @@ def train_gmm(
         "weights": ubm.weights,
         "means": ubm.means,
         "deviations": ubm.deviations,
+        "centres": ubm.centres,
         "lines": lines.astype(np.float16),
     }
 
