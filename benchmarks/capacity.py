@@ -169,11 +169,11 @@ def shortened(cast, seconds):
 
 
 def cost(trials, options):
-    peer, genuine = Peer(options.model), cast_of([t for t in trials if t.truth == "genuine"])
+    genuine = cast_of([t for t in trials if t.truth == "genuine"])
 
     def peer_calls():
         """A shared machine's speed drifts, so the peer runs just before and after each row."""
-        peer.window_cpu_s.clear()
+        peer = Peer(options.model)  # a new one, as it remembers what it has heard
         for script in genuine.scripts[:2]:
             peer.windows(script.pcm)
         return 1 / np.mean(peer.window_cpu_s)
@@ -186,6 +186,8 @@ def cost(trials, options):
         ("embedded", options.embedded_calls),
     ):
         for name, cast in (("genuine", genuine), ("impostors", impostors)):
+            if options.only not in f"{profile} {name}":
+                continue
             with on_one_core(Settings(profile=profile, model=options.model), cast) as stage:
                 before = peer_calls()
                 found = stage.measure(calls[name == "impostors"], 20)
@@ -256,11 +258,11 @@ def main():
     parser.add_argument("trials", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--model", required=True)
-    parser.add_argument("--only", default="", help="A part of an ingress's name.")
-    parser.add_argument("--accurate-calls", type=int, nargs=2, default=(250, 290), help=_TO_LOAD)
-    parser.add_argument("--embedded-calls", type=int, nargs=2, default=(500, 500), help=_TO_LOAD)
+    parser.add_argument("--only", default="", help="A part of a row's name.")
+    parser.add_argument("--accurate-calls", type=int, nargs=2, default=(220, 230), help=_TO_LOAD)
+    parser.add_argument("--embedded-calls", type=int, nargs=2, default=(440, 440), help=_TO_LOAD)
     parser.add_argument(
-        "--ramp-calls", type=int, default=170, help="What a core holds of 20 s calls."
+        "--ramp-calls", type=int, default=220, help="What a core holds of 20 s calls."
     )
     options = parser.parse_intermixed_args()
     allow_many_files()

@@ -105,11 +105,12 @@ def test_minutes_of_the_right_voice_do_not_hide_a_new_one(profile, allison):
     assert verdicts(found) == ["accept", "reject"]
 
 
-def test_an_impostor_who_takes_the_phone_back_inherits_nothing(profile, allison):
-    found = states(profile, allison, THIEF, CUSTOMER, LATER, THIEF_LATER)
+def test_an_impostor_who_takes_the_phone_back_inherits_nothing(profile, carlo):
+    thief, thief_later = voice("allison-call", 12, 24), voice("allison-call", 9, 21)
+    found = states(profile, carlo, thief, voice("carlo", 30, 45), thief_later)
     assert verdicts(found) == ["reject", "accept", "reject"]
     assert all(state.alarms.ever_rejected for state in found if state.decision == "accept")
-    assert max(state.audio_s for state in found if state.decision == "accept") < 36 + 3
+    assert max(state.audio_s for state in found if state.decision == "accept") < 27 + 3
     assert found[-1].alarms.speaker_changes == 2
 
 

@@ -91,11 +91,11 @@ def test_the_feed_as_a_plain_subscriber_sees_it(daemon, client):
 
 
 def test_claims_come_early_late_and_changed(client):
-    assert client.claim("early", "allison", false_accept=0.005) is None
+    assert client.claim("early", "allison", false_accept=0.008) is None
     client.start("early")
-    client.send("early", voice("allison-call", 47, 59).tobytes())
+    client.send("early", voice("allison-call", 48, 60).tobytes())
     last = client.end("early")
-    assert (last.speaker_id, last.decision, last.false_accept) == ("allison", "accept", 0.005)
+    assert (last.speaker_id, last.decision, last.false_accept) == ("allison", "accept", 0.008)
 
     client.start("late")
     client.send("late", CUSTOMER.tobytes())

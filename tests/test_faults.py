@@ -123,9 +123,9 @@ def test_reload_limits_and_a_stop_that_gives_calls_their_time(home):
             with pytest.raises(StreamdError, match=f"old settings stay.*{cause}"):
                 client.reload()
         assert client.state("live").false_accept == 0.01
-        config.write_text("false_accept = 0.005\nmax_call_s = 60\nmax_calls = 2")
+        config.write_text("false_accept = 0.008\nmax_call_s = 60\nmax_calls = 2")
         daemon.send_signal(signal.SIGHUP)
-        assert until(feed, lambda event: event.false_accept == 0.005)[-1].decision == "accept"
+        assert until(feed, lambda event: event.false_accept == 0.008)[-1].decision == "accept"
 
         client.start("long")
         with refused("overloaded"):

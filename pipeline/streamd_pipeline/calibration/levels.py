@@ -21,13 +21,13 @@ _IMPOSTOR_CALLS, _TAKEOVERS, _GENUINE_CALLS, _LINE_CHANGES = 3000, 1200, 1000, 4
 _CALL_BLOCKS = 120
 _USUAL_REJECT = -4.0
 
+
 # Error rates move by half or more from one draw of speakers to the next, so a threshold is set
 # for this part of the share that is allowed.
-_STRANGER_AIM = 1.0  # their limit is twice the share
-
-
 class Aims(NamedTuple):
     impostors: float
+    strangers: float
+    """Their limit is twice the share."""
     before_accept: float
     after_accept: float
     """Genuine calls can be rejected before an accept or after one."""
@@ -37,8 +37,10 @@ class Aims(NamedTuple):
     def of(cls, profile: Profile) -> "Aims":
         """The weaker the profile, the fewer of its calls reach an accept."""
         if "guest" in profile.networks:
-            return cls(0.33, 0.25, 0.3, 0.7)
-        return cls(0.35, 0.37, 0.17, 0.7) if profile.networks else cls(0.35, 0.55, 0.25, 1.0)
+            return cls(0.33, 1.0, 0.22, 0.18, 0.45)
+        if profile.networks:
+            return cls(0.26, 0.5, 0.37, 0.17, 0.7)
+        return cls(0.35, 1.0, 0.55, 0.25, 1.0)
 
 
 @dataclass
@@ -99,7 +101,7 @@ def takeover_strays(folds: Sequence[Fold], accept: float, track: Track) -> Stray
 
 def accept_table(impostors: Strays, strangers: Strays | None, aims: Aims) -> Floats:
     table = impostors.table(aims.impostors)
-    return np.maximum(table, strangers.table(_STRANGER_AIM)) if strangers else table
+    return np.maximum(table, strangers.table(aims.strangers)) if strangers else table
 
 
 @dataclass
