@@ -16,7 +16,7 @@ from streamd_pipeline.units import SAMPLE_RATE, to_float, to_pcm
 from support import claimed, hiss, join, silence, states, verdicts, voice
 
 CUSTOMER, LATER = voice("allison-call", 21, 33), voice("allison-call", 48, 60)
-THIEF, THIEF_LATER = voice("carlo", 16, 28), voice("carlo", 28, 40)
+THIEF = voice("carlo", 16, 28)
 TAKEOVER = join(CUSTOMER[:64000], THIEF[:48000])
 
 
@@ -106,11 +106,11 @@ def test_minutes_of_the_right_voice_do_not_hide_a_new_one(profile, allison):
 
 
 def test_an_impostor_who_takes_the_phone_back_inherits_nothing(profile, carlo):
-    thief, thief_later = voice("allison-call", 12, 24), voice("allison-call", 9, 21)
-    found = states(profile, carlo, thief, voice("carlo", 30, 45), thief_later)
+    thief, thief_later = voice("allison-call", 9, 21), voice("allison-call", 27, 39)
+    found = states(profile, carlo, thief, voice("carlo", 27, 45), thief_later)
     assert verdicts(found) == ["reject", "accept", "reject"]
     assert all(state.alarms.ever_rejected for state in found if state.decision == "accept")
-    assert max(state.audio_s for state in found if state.decision == "accept") < 27 + 3
+    assert max(state.audio_s for state in found if state.decision == "accept") < 30 + 3
     assert found[-1].alarms.speaker_changes == 2
 
 
