@@ -58,6 +58,11 @@ class Calls:
         self._by_worker: Counter[Remote] = Counter()
         workers.on_death = self._fail_calls_of
 
+    @property
+    def is_taking_calls(self) -> bool:
+        """False when the node is full or stopping, or has no worker."""
+        return not self._refusal() and not self.load.is_full
+
     def start(
         self, call_id: str, speaker_id: str | None, false_accept: float | None, actor: str
     ) -> LiveCall:
