@@ -11,9 +11,8 @@ import onnx
 import pytest
 import soxr
 
-from streamd import hub
 from streamd.errors import StreamdError
-from streamd.models import load_profile, profile_name
+from streamd.models import hub, load_profile, profile_name
 from streamd.offline.calibrate import calibrate_site
 from streamd.settings import Settings
 from streamd_pipeline.enrolment import enrol, enrolment_speech
@@ -117,7 +116,9 @@ def stand_in(monkeypatch):
 
 
 def pull(checksum):
-    code = f"from streamd import cli, hub; hub.SHA256 = {checksum!r}; cli.main()"
+    code = (
+        f"import streamd.cli, streamd.models.hub as h; h.SHA256 = {checksum!r}; streamd.cli.main()"
+    )
     command = [sys.executable, "-c", code, "models", "pull"]
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 

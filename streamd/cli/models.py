@@ -121,7 +121,7 @@ def calibrate(
 @models.command()
 def pull(config: Config = None) -> None:
     """Fetch CAM++, which the accurate profile needs."""
-    from streamd import hub
+    from streamd.models import hub
 
     print(f"installed {hub.pull(load_settings(config).folder.models)}")
 

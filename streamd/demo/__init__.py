@@ -1,5 +1,5 @@
-"""The two demonstrations, and the voices that are bundled for them."""
+"""The two demonstrations."""
 
-from pathlib import Path
+from streamd.shipped import VOICES
 
-VOICES = Path(__file__).with_name("voices")
+__all__ = ["VOICES"]

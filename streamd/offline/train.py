@@ -12,7 +12,7 @@ import numpy as np
 from streamd.audio import read_audio
 from streamd.errors import StreamdError
 from streamd.files import write_whole
-from streamd.models import assemble, save_profile
+from streamd.models import assemble, save_network, save_profile
 from streamd.offline.calibrate import calibrate_on, read_calls
 from streamd.offline.codecs import telephone_codecs
 from streamd.offline.lists import Entry, audio_files, read_clip, read_recordings
@@ -95,12 +95,12 @@ class Trainer:
         speech = train_speech_detector(
             voices, music, self._simulator, steps=steps, seed=self.seed, track=track
         )
-        write_whole(self.out / "speaker.onnx", self.quantised(speaker))
-        write_whole(self.out / "speech.onnx", speech)
+        save_network(self.out / "speaker.onnx", self.quantised(speaker))
+        save_network(self.out / "speech.onnx", speech)
         checkpoint.unlink(missing_ok=True)
 
     def quantised(self, speaker: bytes) -> bytes:
-        from streamd.int8 import quantised
+        from streamd.models.int8 import quantised
 
         heard = (blocks_of(gated(session.pcm)) for session in self._sessions[:1000])
         return quantised(speaker, [blocks[1].bands for blocks in heard])

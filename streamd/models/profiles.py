@@ -1,5 +1,6 @@
 """Finds a profile's files: the site's own in the state folder, or else those in the package."""
 
+import io
 import logging
 import zipfile
 from pathlib import Path
@@ -10,17 +11,17 @@ import numpy as np
 from streamd.arrays import pack, unpack
 from streamd.errors import StreamdError
 from streamd.files import write_whole
-from streamd.hub import PULLED_FILE
+from streamd.models.guest import guest_path, load_guest
+from streamd.models.networks import damaged, read_network
 from streamd.settings import Settings
+from streamd.shipped import SHIPPED
 from streamd_pipeline.frontend.onnx import Network
 from streamd_pipeline.profile import Parts, Profile
 from streamd_pipeline.scoring.networks import GuestNetwork, OwnNetwork
-from streamd_pipeline.scoring.scorer import fingerprint
 from streamd_pipeline.units import Arrays
 
 log = logging.getLogger(__name__)
 
-SHIPPED = Path(__file__).with_name("shipped")
 # gmm-minimal would save next to nothing more, as the gate's and the daemon's work stay.
 _CHEAPER = {
     "accurate": ("embedded", "gmm-compromise"),
@@ -32,7 +33,7 @@ _CHEAPER = {
 def profile_name(settings: Settings) -> str:
     if settings.profile != "auto":
         return settings.profile
-    return "accurate" if settings.model or _guest_path(settings).exists() else "embedded"
+    return "accurate" if settings.model or guest_path(settings).exists() else "embedded"
 
 
 def load_ladder(settings: Settings) -> list[Profile]:
@@ -57,11 +58,12 @@ def load_profile(settings: Settings, *, to_calibrate: bool = False) -> Profile:
     parts = read_parts(path)
     profile = assemble(name, parts, settings, folder)
     for kind, network in profile.networks.items():
-        if str(parts["networks"][kind]) != network.fingerprint:
+        if str(parts.get("networks", {}).get(kind)) != network.fingerprint:
             if not to_calibrate:
-                which = _guest_path(settings) if kind == "guest" else find("speaker.onnx", folder)
+                which = guest_path(settings) if kind == "guest" else find("speaker.onnx", folder)
                 raise StreamdError(
-                    f"{path} was calibrated for another network than {which}; "
+                    f"{path} was calibrated for another network than {which}. If you did not "
+                    "change that file, it is damaged and must be restored; if you did, "
                     f"run `streamd calibrate --profile {name}` on labelled calls"
                 )
             for part in (
@@ -77,12 +79,10 @@ def load_profile(settings: Settings, *, to_calibrate: bool = False) -> Profile:
 def assemble(name: str, parts: Parts, settings: Settings, folder: Path) -> Profile:
     networks: dict[str, OwnNetwork | GuestNetwork] = {}
     if name in ("embedded", "accurate"):
-        networks["voice"] = OwnNetwork(find("speaker.onnx", folder).read_bytes())
+        networks["voice"] = OwnNetwork(read_network(find("speaker.onnx", folder)))
     if name == "accurate":
-        networks["guest"] = _guest(
-            _guest_path(settings), parts.get("networks"), settings.folder.create() / "cache"
-        )
-    return Profile(name, parts, Network(find("speech.onnx", folder).read_bytes()), networks)
+        networks["guest"] = load_guest(settings, parts.get("networks"))
+    return Profile(name, parts, Network(read_network(find("speech.onnx", folder))), networks)
 
 
 def find(name: str, folder: Path) -> Path:
@@ -90,14 +90,28 @@ def find(name: str, folder: Path) -> Path:
 
 
 def read_parts(path: Path) -> dict[str, Arrays]:
+    data = path.read_bytes()
     parts: dict[str, dict[str, np.ndarray]] = {}
     try:
-        for key, array in unpack(path.read_bytes()).items():
+        _check_archive(data)
+        for key, array in unpack(data).items():
+            if array.dtype.kind == "f" and np.isnan(array).any():
+                raise ValueError(f"{key} holds NaN")
             part, name = key.split("/")
             parts.setdefault(part, {})[name] = array
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise StreamdError(f"{path} is not a streamd model: {error}") from None
+    except Exception as error:  # zipfile and NumPy raise many kinds, depending on what is damaged
+        raise damaged(path, str(error)) from None
     return dict(parts)
+
+
+def _check_archive(data: bytes) -> None:
+    """NumPy may stop reading short of an array's CRC, and a damaged index can hide arrays."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        declared = int.from_bytes(data[-12:-10], "little")  # in the record that ends a zip file
+        if not declared or len(archive.namelist()) != declared:
+            raise ValueError("some arrays are missing")
+        if name := archive.testzip():
+            raise ValueError(f"the checksum of {name} is wrong")
 
 
 def save_profile(profile: Profile, folder: Path) -> Path:
@@ -107,31 +121,3 @@ def save_profile(profile: Profile, folder: Path) -> Path:
     parts = {**profile.parts, "networks": networks}
     flat = {f"{part}/{name}": array for part in parts for name, array in parts[part].items()}
     return write_whole(folder / f"{profile.name}.npz", pack(flat))
-
-
-def _guest_path(settings: Settings) -> Path:
-    return (
-        Path(settings.model).expanduser()
-        if settings.model
-        else settings.folder.models / PULLED_FILE
-    )
-
-
-def _guest(path: Path, known: Arrays | None, cache: Path) -> GuestNetwork:
-    if not path.is_file():
-        raise StreamdError(
-            f"the accurate profile needs a network, and there is none at {path}; "
-            "run `streamd models pull`, or name a file in STREAMD_MODEL"
-        )
-    model = path.read_bytes()
-    faster = cache / f"{fingerprint('int8', model)}.onnx"
-    try:
-        guest = GuestNetwork(model, known)
-    except Exception as error:  # ONNX Runtime's errors share no base class
-        raise StreamdError(f"{path} is not a usable speaker network: {error}") from None
-    if not faster.exists():
-        from streamd.int8 import example_speech, quantised
-
-        write_whole(faster, quantised(model, [guest.banks(pcm) for pcm in example_speech()]))
-    guest.run_as(faster.read_bytes())
-    return guest

@@ -12,6 +12,7 @@ REPOSITORY = "csukuangfj/speaker-embedding-models"
 REVISION = "0743f301363dec56491a490f6d6cbc9d67f9a3bf"
 FILE = "3dspeaker_speech_campplus_sv_zh_en_16k-common_advanced.onnx"
 SHA256 = "aa3cfc16963a10586a9393f5035d6d6b57e98d358b347f80c2a30bf4f00ceba2"
+SIZE_BYTES = 28_281_164
 
 
 def pull(folder: Path) -> Path:
@@ -33,6 +34,11 @@ def pull(folder: Path) -> Path:
         if (found := _checksum(Path(fetched))) != SHA256:
             raise StreamdError(f"{FILE} has the checksum {found}, not {SHA256}; not installed")
         return Path(fetched).replace(target)
+
+
+def is_damaged_copy(model: bytes) -> bool:
+    """Other exports of CAM++ differ in size, so a file of this size should be the hub's."""
+    return len(model) == SIZE_BYTES and hashlib.sha256(model).hexdigest() != SHA256
 
 
 def _checksum(path: Path) -> str:
