@@ -411,8 +411,8 @@ def test_tls_greetings_that_wait_for_a_busy_daemon_are_answered(switch):
     context.check_hostname = False
 
     def greet(_):
-        with context.wrap_socket(socket.create_connection((HOST, switch.siprec_tls), 3)) as line:
-            return line.version()
+        with context.wrap_socket(socket.create_connection((HOST, switch.siprec_tls), 3)) as tls:
+            return tls.version()
 
     with ThreadPoolExecutor(20) as pool:
         assert all(pool.map(greet, range(40)))

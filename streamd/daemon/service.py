@@ -68,8 +68,8 @@ class Service:
             if settings.http:
                 from streamd.web.server import listen
 
-                door = self._listeners.door("http", "http_peers")
-                await stack.enter_async_context(listen(door, operations, feed, self._keys))
+                listener = self._listeners.add("http", "http_peers")
+                await stack.enter_async_context(listen(listener, operations, feed, self._keys))
             self._add_gauges()
             controls = open_controls(sockets, operations)
             await self._serve(controls)
@@ -136,7 +136,7 @@ class Service:
                     k for k in NEED_A_RESTART if getattr(new, k) != getattr(self._settings, k)
                 ]:
                     raise StreamdError(f"a change of {', '.join(fixed)} needs a restart")
-                changes = [door.prepare(new) for door in self._listeners.doors]
+                changes = [listener.prepare(new) for listener in self._listeners.members]
                 await self._workers.survey(new)
             except (StreamdError, OSError) as error:
                 log.error("the old settings stay: %s", error)

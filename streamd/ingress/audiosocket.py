@@ -6,23 +6,23 @@ from contextlib import AbstractAsyncContextManager
 from streamd.daemon.calls import Calls
 from streamd.errors import StreamdError
 from streamd.ingress.leg import Leg
-from streamd.ingress.network import Door
+from streamd.ingress.network import Listener
 from streamd.ingress.tcp import listen_tcp
 from streamd.wire.audiosocket import AudioSocket
 from streamd.wire.media import Format
 
 
-def listen(door: Door, calls: Calls) -> AbstractAsyncContextManager[None]:
-    door.require_guard()
+def listen(listener: Listener, calls: Calls) -> AbstractAsyncContextManager[None]:
+    listener.require_access_control()
     try:
-        unlabelled = Format.parse(door.settings.audiosocket_format)
+        unlabelled = Format.parse(listener.settings.audiosocket_format)
     except StreamdError as error:
         raise StreamdError(f"audiosocket_format: {error}") from None
 
     async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, host: str) -> None:
         leg, parser = Leg(calls, "audiosocket"), AudioSocket(unlabelled)
         try:
-            await leg.pump(
+            await leg.read_connection(
                 writer.transport,
                 lambda: reader.read(1 << 16),
                 lambda data: parser.push(data) if data else parser.finish(),
@@ -30,6 +30,6 @@ def listen(door: Door, calls: Calls) -> AbstractAsyncContextManager[None]:
         except ConnectionError:
             leg.take(parser.finish())
         except Exception as error:
-            door.complain(host, leg.fail(error))
+            listener.log_refusal(host, leg.fail(error))
 
-    return listen_tcp(door, handle)
+    return listen_tcp(listener, handle)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from streamd.daemon.calls import Calls
 from streamd.errors import StreamdError
-from streamd.ingress.network import Door
+from streamd.ingress.network import Listener
 from streamd.ingress.recording import Session
 from streamd.ingress.rtp import Ports
 from streamd.wire import sip
@@ -29,7 +29,7 @@ _EXTENSIONS = {"siprec", "timer"}
 class Link:
     """The way that a request came, and its answer goes."""
 
-    door: Door
+    listener: Listener
     host: str
     contact: str
     send: Callable[[bytes], object]
@@ -81,7 +81,7 @@ class Dialogs:
         for key, dialog in list(self._dialogs.items()):
             leg = dialog.session.leg
             if leg.is_silent(dialog.session.heard):
-                dialog.link.door.complain(dialog.link.host, leg.fail(TimeoutError()))
+                dialog.link.listener.log_refusal(dialog.link.host, leg.fail(TimeoutError()))
             if leg.is_over:
                 self._end(key)
         now = time.monotonic()
@@ -120,7 +120,7 @@ class Dialogs:
         try:
             return self._accept(request, dialog)
         except Exception as error:
-            link.door.complain(link.host, dialog.session.leg.fail(error))
+            link.listener.log_refusal(link.host, dialog.session.leg.fail(error))
             self._end(key)
             return reply(_status(error), sip.warning(str(error)))
 
@@ -150,7 +150,7 @@ async def _repeat(dialog: _Dialog, answer: bytes) -> None:
         await asyncio.sleep(pause_s)
         dialog.link.send(answer)
         waited_s, pause_s = waited_s + pause_s, min(2 * pause_s, _T2_S)
-    dialog.link.door.complain(
+    dialog.link.listener.log_refusal(
         dialog.link.host, dialog.session.leg.fail(StreamdError("no ACK came"))
     )
 

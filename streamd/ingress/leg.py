@@ -1,4 +1,4 @@
-"""Joins one stream from a switch to the one call path."""
+"""Turns the events of one audio stream from a switch into a call in the daemon."""
 
 import asyncio
 import logging
@@ -9,20 +9,24 @@ from typing import Any, TypeVar
 from streamd.daemon.calls import Calls
 from streamd.daemon.live_call import LiveCall
 from streamd.errors import StreamdError
+from streamd.ingress.batching import pause_until_next_batch
 from streamd.ingress.network import OPENING_S
-from streamd.ingress.rest import rest
 from streamd.wire import media
 from streamd.wire.requests import check_id
 
 log = logging.getLogger(__name__)
 
 LONGEST_HOLD_S = 3600
-_STOP_READING_S, _WATCH_S = 4, 1
+_MOST_BACKLOG_S = 4  # with more audio than this waiting to be scored, reading stops
+_CHECK_EVERY_S = 1
 _T = TypeVar("_T")
 
 
 class Leg:
-    """Holds its own call, so that it can never write into a later one with the same id."""
+    """One stream and its call.
+
+    It keeps the call itself and not its id, so it cannot write into a later call with that id.
+    """
 
     def __init__(self, calls: Calls, actor: str) -> None:
         self._calls, self._actor, self._idle_s = calls, actor, calls.settings.stream_idle_s
@@ -34,11 +38,11 @@ class Leg:
         """Whether the stream has closed, or the call was ended from elsewhere."""
         return self._is_closed or bool(self.call and self.call.ended_by)
 
-    def is_silent(self, heard: float) -> bool:
-        """Whether it is too long since the stream was last `heard` from."""
+    def is_silent(self, last_heard_at: float) -> bool:
+        """Whether the stream has sent nothing for too long. The time is `time.monotonic`'s."""
         is_held = self.call and self.call.is_held
         limit_s = max(self._idle_s, LONGEST_HOLD_S if is_held else 0) if self.call else OPENING_S
-        return not self.is_over and time.monotonic() - heard > limit_s
+        return not self.is_over and time.monotonic() - last_heard_at > limit_s
 
     def open(self, call_id: str, speaker_id: str | None, false_accept: float | None = None) -> None:
         check_id("the call id", call_id)
@@ -62,49 +66,51 @@ class Leg:
                 case media.Closed():
                     self.close("stream_closed")
 
-    async def pump(
+    async def read_connection(
         self,
         transport: Any,
         read: Callable[[], Awaitable[_T]],
         parse: Callable[[_T], Iterable[media.Event]],
     ) -> None:
-        """Feeds the call from a connection until it is over. Too long a silence times out."""
-        loop, heard = asyncio.get_running_loop(), time.monotonic()
+        """Feeds the call from a connection until it is over. A long silence is a TimeoutError."""
+        loop, last_heard_at = asyncio.get_running_loop(), time.monotonic()
 
         timer: asyncio.TimerHandle
-        is_resting = False
+        is_paused = False
 
-        def watch() -> None:  # far cheaper than a time-out on every packet
+        def check_silence() -> None:  # far cheaper than a time-out on every packet
             nonlocal timer
-            if self.is_over or self.is_silent(heard):
+            if self.is_over or self.is_silent(last_heard_at):
                 limit.reschedule(loop.time())
             else:
-                timer = loop.call_later(_WATCH_S, watch)
+                timer = loop.call_later(_CHECK_EVERY_S, check_silence)
 
-        def settle() -> None:  # runs once all that had arrived has been taken
-            nonlocal is_resting
+        def end_batch() -> None:  # runs once all that had arrived has been taken
+            nonlocal is_paused
             is_open = not self.is_over and transport.is_reading()
-            is_resting = is_open and rest(self.call, transport.pause_reading, resume)
+            is_paused = is_open and pause_until_next_batch(
+                self.call, transport.pause_reading, resume
+            )
 
         def resume() -> None:
-            nonlocal is_resting
-            is_resting = False
+            nonlocal is_paused
+            is_paused = False
             if not transport.is_closing():
                 transport.resume_reading()
 
-        timer = loop.call_later(_WATCH_S, watch)
+        timer = loop.call_later(_CHECK_EVERY_S, check_silence)
         try:
             async with asyncio.timeout(None) as limit:
                 while not self.is_over:
                     self.take(parse(await read()))
                     if self.call:
-                        if not is_resting:
-                            is_resting = True
-                            loop.call_soon(settle)
+                        if not is_paused:
+                            is_paused = True
+                            loop.call_soon(end_batch)
                         # Slows a sender that is faster than the daemon, and never one in real time.
-                        if self.call.is_behind(_STOP_READING_S):
-                            await self.call.catch_up(_STOP_READING_S)
-                        heard = time.monotonic()
+                        if self.call.is_behind(_MOST_BACKLOG_S):
+                            await self.call.catch_up(_MOST_BACKLOG_S)
+                        last_heard_at = time.monotonic()
         except TimeoutError:
             if not self.is_over:
                 raise

@@ -94,7 +94,7 @@ def _read(stream: Any, rate: int) -> Iterator[Pcm]:
 
 @contextmanager
 def _quiet_stderr() -> Iterator[None]:
-    """ALSA and JACK complain there about every device that they try and do not find."""
+    """ALSA and JACK print an error for every device that they try and do not find."""
     kept, null = os.dup(2), os.open(os.devnull, os.O_WRONLY)
     os.dup2(null, 2)
     try:

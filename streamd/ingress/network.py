@@ -32,17 +32,20 @@ class Address:
         return cls(host, range(int(low), int(high or low) + 1))
 
 
-class Door:
-    """One listener's guard. `name` is the setting that turned it on."""
+class Listener:
+    """A network listener's address, access rules and TLS. `name` is the setting that turns it on.
+
+    Each protocol's module binds the socket itself, and asks this object whom to let in.
+    """
 
     def __init__(
         self, name: str, settings: Settings, peers_key: str, count: Callable[[], None]
     ) -> None:
         self.name, self.address = name, Address.parse(getattr(settings, name))
-        self._peers_key, self._count = peers_key, count
+        self._peers_key, self._count_refusal = peers_key, count
         self._rules: list[Callable[[Settings], None]] = []
         self._tls: ssl.SSLContext | None = None
-        self._open, self._logged, self._unlogged = 0, 0.0, 0
+        self._connections, self._next_log_at, self._unlogged = 0, 0.0, 0
         self.settings, self.peers = settings, self._peers_in(settings)
         try:
             self.is_local = ipaddress.ip_address(self.address.host).is_loopback
@@ -52,15 +55,15 @@ class Door:
             raise StreamdError(f"{name}: ports run from 1 to 65535, the lower first")
 
     def require(self, rule: Callable[[Settings], None]) -> None:
-        """It has to hold now, and at every reload."""
+        """Runs a check of the settings now, and again before every reload."""
         rule(self.settings)
         self._rules.append(rule)
 
-    def require_guard(self, *others: str) -> None:
-        """Beyond loopback it needs its peers, or one of these other settings."""
-        self.require(lambda settings: self.check_guard(settings, *others))
+    def require_access_control(self, *others: str) -> None:
+        """Beyond loopback, demands a list of peers or one of the settings named in `others`."""
+        self.require(lambda settings: self.check_access_control(settings, *others))
 
-    def check_guard(self, settings: Settings, *others: str) -> None:
+    def check_access_control(self, settings: Settings, *others: str) -> None:
         keys = [*others, self._peers_key]
         if not self.is_local and not any(getattr(settings, key) for key in keys):
             needed = " or ".join(keys)
@@ -87,31 +90,31 @@ class Door:
 
     def allows(self, host: str) -> bool:
         if self.peers and host not in self.peers:
-            self.complain(host, "not an allowed peer")
+            self.log_refusal(host, "not an allowed peer")
             return False
         return True
 
-    def enter(self, host: str) -> bool:
-        """Counts a connection in, unless it is refused."""
-        if self._open >= self.settings.max_calls + _SPARE_CONNECTIONS:
-            self.complain(host, f"{self._open} connections are open already")
+    def admit(self, host: str) -> bool:
+        """Whether a new connection may stay. If so, call `release` when it closes."""
+        if self._connections >= self.settings.max_calls + _SPARE_CONNECTIONS:
+            self.log_refusal(host, f"{self._connections} connections are open already")
         elif self.allows(host):
-            self._open += 1
+            self._connections += 1
             return True
         return False
 
-    def leave(self) -> None:
-        self._open -= 1
+    def release(self) -> None:
+        self._connections -= 1
 
-    def complain(self, host: str, cause: object) -> None:
-        """Logs at most twenty lines a second, so that noise cannot fill the disk."""
-        self._count()
+    def log_refusal(self, host: str, cause: object) -> None:
+        """Counts it in the metrics. At most twenty are logged a second, to spare the disk."""
+        self._count_refusal()
         now = time.monotonic()
-        if self._logged > now:
+        if self._next_log_at > now:
             self._unlogged += 1
             return
         more = f" ({self._unlogged} earlier lines were left out)" if self._unlogged else ""
-        self._logged, self._unlogged = max(self._logged, now - 1) + 0.05, 0
+        self._next_log_at, self._unlogged = max(self._next_log_at, now - 1) + 0.05, 0
         log.warning("%s from %s: %s%s", self.name, host, cause, more)
 
     @contextmanager
@@ -130,7 +133,7 @@ class Door:
 
 
 class Peers:
-    """Addresses and networks."""
+    """A set of IP addresses, given as single addresses and networks."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         self._networks = [ipaddress.ip_network(text, strict=False) for text in texts]

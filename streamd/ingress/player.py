@@ -15,7 +15,7 @@ def play(
     speed: float | None,
     false_accept: float | None = None,
 ) -> Iterator[DecisionEvent]:
-    """The call's events as the feed brings them. With no `speed`, as fast as the daemon goes."""
+    """Yields the call's events. With no `speed`, the audio goes as fast as the daemon takes it."""
     packet = SAMPLE_RATE // 50 if speed else SAMPLE_RATE
     with client.subscribe(call_id) as feed:
         client.start(call_id, speaker_id, false_accept)

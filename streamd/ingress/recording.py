@@ -82,9 +82,9 @@ class Session:
             self._inlet = None
         stream = None if caller is None else self._recording.streams[caller]
         if port and stream:
-            peers = self._range.door.peers or self._own_addresses(stream)
+            peers = self._range.listener.peers or self._own_addresses(stream)
             if not self._inlet:
-                self._inlet = Inlet(self.leg, port, stream.formats, peers, self._range.door)
+                self._inlet = Inlet(self.leg, port, stream.formats, peers, self._range.listener)
             elif has_offer:
                 port.drain()
                 self._inlet.renew(stream.formats, peers)

@@ -11,9 +11,9 @@ from contextlib import ExitStack
 from streamd.daemon.calls import Calls
 from streamd.daemon.live_call import LiveCall
 from streamd.errors import StreamdError
+from streamd.ingress.batching import pause_until_next_batch
 from streamd.ingress.leg import Leg
-from streamd.ingress.network import Door, Peers
-from streamd.ingress.rest import rest
+from streamd.ingress.network import Listener, Peers
 from streamd.wire import requests
 from streamd.wire.media import Format, Malformed
 from streamd.wire.rtp import ASTERISK_FORMATS, STATIC_FORMATS, Receiver, parse_packet
@@ -27,11 +27,11 @@ Peer = tuple[str, int]
 
 
 class Port:
-    """An even port for RTP and the next for RTCP. Without a `listener`, packets are discarded."""
+    """An even port for RTP and the next for RTCP. Without `on_packet`, packets are discarded."""
 
     def __init__(self, host: str, number: int) -> None:
         self.number = number
-        self.listener: Callable[[bytes, Peer, bool], None] | None = None
+        self.on_packet: Callable[[bytes, Peer, bool], None] | None = None
         self._sockets: list[socket.socket] = []
         with ExitStack() as failed:
             for port in (number, number + 1):
@@ -60,7 +60,9 @@ class Port:
     def _wake(self) -> None:
         self.drain()
         if self._sockets:
-            rest(self.call, lambda: self._loop.remove_reader(self._sockets[0]), self._resume)
+            pause_until_next_batch(
+                self.call, lambda: self._loop.remove_reader(self._sockets[0]), self._resume
+            )
 
     def _resume(self) -> None:
         if self._sockets:
@@ -71,8 +73,8 @@ class Port:
             data, peer = udp.recvfrom(_LONGEST_PACKET_BYTES)
         except OSError:
             return False
-        if self.listener:
-            self.listener(data, peer[:2], udp is self._sockets[0])
+        if self.on_packet:
+            self.on_packet(data, peer[:2], udp is self._sockets[0])
         return True
 
 
@@ -80,15 +82,20 @@ class Inlet:
     """Feeds a leg from a port. The first allowed address to send audio is the call's."""
 
     def __init__(
-        self, leg: Leg, port: Port, formats: Mapping[int, Format], peers: Container[str], door: Door
+        self,
+        leg: Leg,
+        port: Port,
+        formats: Mapping[int, Format],
+        peers: Container[str],
+        listener: Listener,
     ) -> None:
         assert leg.call is not None
         self.port, self.heard = port, time.monotonic()
-        self._leg, self._call, self._peers, self._door = leg, leg.call, peers, door
+        self._leg, self._call, self._peers, self._listener = leg, leg.call, peers, listener
         self._receiver = Receiver(formats)
         self._peer: Peer | None = None
         self._not_audio = 0
-        port.listener, port.call = self._receive, self._call
+        port.on_packet, port.call = self._receive, self._call
         self._call.before_end = self.flush
 
     def renew(self, formats: Mapping[int, Format], peers: Container[str]) -> None:
@@ -105,7 +112,7 @@ class Inlet:
     def stop(self) -> None:
         self.flush()
         self._call.doubt()
-        self.port.listener = self.port.call = None
+        self.port.on_packet = self.port.call = None
 
     def _receive(self, data: bytes, peer: Peer, is_rtp: bool) -> None:
         if not is_rtp:
@@ -125,7 +132,7 @@ class Inlet:
             self._not_audio += 1
             if self._not_audio == _NOT_AUDIO_PACKETS:
                 cause = f"payload type {packet.payload_type} is not a known format"
-                self._door.complain(peer[0], self._leg.fail(Malformed(cause)))
+                self._listener.log_refusal(peer[0], self._leg.fail(Malformed(cause)))
         if packet and self._call.is_behind(_MOST_BEHIND_S):
             self._drop(peer, "the daemon is behind")
         elif packet and self._peer:
@@ -134,38 +141,38 @@ class Inlet:
     def _drop(self, peer: Peer, cause: object) -> None:
         if not self._call.packets.dropped:
             call_id = self._call.latest.call_id
-            self._door.complain(peer[0], f"call {call_id!r} drops packets: {cause}")
+            self._listener.log_refusal(peer[0], f"call {call_id!r} drops packets: {cause}")
         self._call.packets.dropped += 1
 
 
 class Ports:
     """The range of ports, and the leases that the control socket has made."""
 
-    def __init__(self, door: Door, calls: Calls) -> None:
-        self.door, self._calls, settings = door, calls, door.settings
-        ports = self.door.address.ports
+    def __init__(self, listener: Listener, calls: Calls) -> None:
+        self.listener, self._calls, settings = listener, calls, listener.settings
+        ports = self.listener.address.ports
         self._numbers = range(ports[0] + ports[0] % 2, ports[-1], 2)
         if not self._numbers:
             raise StreamdError("rtp needs an even port and the one after it for each stream")
         # Going round gives the last call's stragglers time to stop.
         self._turns = itertools.cycle(self._numbers)
         self._leases: dict[Leg, Inlet] = {}
-        self.host = settings.rtp_public_host or self.door.address.host
+        self.host = settings.rtp_public_host or self.listener.address.host
         if not settings.siprec and not settings.siprec_tls:
-            door.require_guard()
+            listener.require_access_control()
         try:
             if ipaddress.ip_address(self.host).is_unspecified:
                 raise ValueError("senders cannot be told to send to every interface")
         except ValueError as error:
             raise StreamdError(f"rtp_public_host must be this machine's address: {error}") from None
-        with self.door.binding():
+        with self.listener.binding():
             self.take().close()
 
     def take(self) -> Port:
         failure = None
         for number in itertools.islice(self._turns, len(self._numbers)):
             try:
-                return Port(self.door.address.host, number)
+                return Port(self.listener.address.host, number)
             except OSError as error:
                 failure = error
         raise StreamdError(f"no RTP port is free: {failure}", "overloaded")
@@ -173,8 +180,8 @@ class Ports:
     def lease(self, request: requests.Lease, actor: str) -> int:
         formats = STATIC_FORMATS | ASTERISK_FORMATS
         formats |= {number: Format.parse(name) for number, name in request.formats.items()}
-        self.door.check_guard(self.door.settings)
-        peers = self.door.peers or Peers(["127.0.0.0/8", "::1"])
+        self.listener.check_access_control(self.listener.settings)
+        peers = self.listener.peers or Peers(["127.0.0.0/8", "::1"])
         if request.peer:
             try:
                 if request.peer not in peers:
@@ -188,13 +195,13 @@ class Ports:
         except StreamdError:
             port.close()
             raise
-        self._leases[leg] = Inlet(leg, port, formats, peers, self.door)
+        self._leases[leg] = Inlet(leg, port, formats, peers, self.listener)
         return port.number
 
     def tick(self) -> None:
         for leg, inlet in list(self._leases.items()):
             if leg.is_silent(inlet.heard):
-                self.door.complain(self.host, leg.fail(TimeoutError()))
+                self.listener.log_refusal(self.host, leg.fail(TimeoutError()))
             if leg.is_over:
                 self._leases.pop(leg).port.close()
 

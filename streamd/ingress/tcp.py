@@ -1,11 +1,11 @@
-"""A TCP listener behind a door, whose connections end with it."""
+"""A TCP server that admits only allowed peers, and closes its connections when it stops."""
 
 import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
-from streamd.ingress.network import OPENING_S, Door
+from streamd.ingress.network import OPENING_S, Listener
 
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter, str], Awaitable[None]]
 """Serves one connection, given the peer's address."""
@@ -13,7 +13,7 @@ Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter, str], Awaitable[
 
 @asynccontextmanager
 async def listen_tcp(
-    door: Door, handle: Handler, tls: ssl.SSLContext | None = None
+    listener: Listener, handle: Handler, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
     tasks: set[asyncio.Task[None]] = set()
 
@@ -22,27 +22,27 @@ async def listen_tcp(
             with suppress(ConnectionError):
                 await handle(reader, writer, host)
         except OSError as error:
-            door.complain(host, error)
+            listener.log_refusal(host, error)
         finally:
-            door.leave()
+            listener.release()
             writer.close()
 
     def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         peer = writer.get_extra_info("peername")
-        if not peer or not door.enter(peer[0]):
+        if not peer or not listener.admit(peer[0]):
             writer.close()
             return
         tasks.add(task := asyncio.create_task(serve(reader, writer, peer[0])))
         task.add_done_callback(tasks.discard)
 
-    with door.binding():
-        address = door.address
+    with listener.binding():
+        address = listener.address
         server = await asyncio.start_server(
             connected,
             address.host,
             address.ports[0],
             backlog=1024,
-            ssl=tls,  # not started later, or a greeting that is already there would be lost
+            ssl=tls,  # `start_tls` would lose a ClientHello that had been read before it
             ssl_handshake_timeout=OPENING_S if tls else None,
         )
     try:

@@ -18,33 +18,34 @@ from websockets.frames import CloseCode
 from streamd.daemon.calls import Calls
 from streamd.errors import StreamdError
 from streamd.ingress.leg import Leg
-from streamd.ingress.network import OPENING_S, Door
+from streamd.ingress.network import OPENING_S, Listener
 from streamd.settings import Settings
 from streamd.wire.media import Malformed
 from streamd.wire.websocket import AnyStream, twilio_signatures
 
 _MOST_BYTES = 256 * 1024
 
-# At its own levels the library logs whole frames, key presses included, and a trace per scanner.
+# The library's log is silenced: it would hold whole frames, key presses included, and a traceback
+# for every port scan.
 _LIBRARY_LOG = logging.Logger("websockets", logging.CRITICAL)
 
 
 @asynccontextmanager
-async def listen(door: Door, calls: Calls) -> AsyncIterator[None]:
-    door.require(_check_twilio)
-    door.require_guard("websocket_token", "twilio_auth_token")
-    with door.binding():
+async def listen(listener: Listener, calls: Calls) -> AsyncIterator[None]:
+    listener.require(_check_twilio)
+    listener.require_access_control("websocket_token", "twilio_auth_token")
+    with listener.binding():
         server = await serve(
-            partial(_handle, door, calls),
-            door.address.host,
-            door.address.ports[0],
-            ssl=door.tls() if door.settings.websocket_tls else None,
-            create_connection=_counted(door),
-            process_request=partial(_authorise, door),
+            partial(_handle, listener, calls),
+            listener.address.host,
+            listener.address.ports[0],
+            ssl=listener.tls() if listener.settings.websocket_tls else None,
+            create_connection=_counted(listener),
+            process_request=partial(_authorise, listener),
             select_subprotocol=_any_subprotocol,
             open_timeout=OPENING_S,
             close_timeout=1,
-            ping_interval=None,  # a silent stream is timed out by its leg
+            ping_interval=None,  # `Leg` times out a silent stream
             max_size=_MOST_BYTES,
             max_queue=64,
             server_header=None,
@@ -60,26 +61,28 @@ def _check_twilio(settings: Settings) -> None:
         raise StreamdError("twilio_auth_token and twilio_url are needed together")
 
 
-def _counted(door: Door) -> type[ServerConnection]:
+def _counted(listener: Listener) -> type[ServerConnection]:
     class Counted(ServerConnection):
         is_counted = False
 
         def connection_made(self, transport: asyncio.BaseTransport) -> None:
             super().connection_made(transport)
-            self.is_counted = bool(self.remote_address) and door.enter(self.remote_address[0])
+            self.is_counted = bool(self.remote_address) and listener.admit(self.remote_address[0])
             if not self.is_counted:
                 transport.close()
 
         def connection_lost(self, exc: Exception | None) -> None:
             super().connection_lost(exc)
             if self.is_counted:
-                door.leave()
+                listener.release()
 
     return Counted
 
 
-def _authorise(door: Door, connection: ServerConnection, request: Request) -> Response | None:
-    settings, headers, pairs = door.settings, request.headers, []
+def _authorise(
+    listener: Listener, connection: ServerConnection, request: Request
+) -> Response | None:
+    settings, headers, pairs = listener.settings, request.headers, []
     if settings.websocket_token:
         pairs += [(token, settings.websocket_token.encode()) for token in _tokens(headers)]
     if settings.twilio_auth_token:
@@ -92,10 +95,10 @@ def _authorise(door: Door, connection: ServerConnection, request: Request) -> Re
             return None
         cause = "a wrong or missing credential"
     elif "Origin" in headers and any("Mozilla" in a for a in headers.get_all("User-Agent")):
-        cause = "a web page may not send calls"  # any site can make a browser dial loopback
+        cause = "a web page may not send calls"  # any site can make a browser reach loopback
     else:
         return None
-    door.complain(connection.remote_address[0], cause)
+    listener.log_refusal(connection.remote_address[0], cause)
     return connection.respond(HTTPStatus.UNAUTHORIZED, f"{cause}\n")
 
 
@@ -119,17 +122,17 @@ def _any_subprotocol(_: ServerConnection, offered: Sequence[Subprotocol]) -> Sub
     return offered[0] if offered else None
 
 
-async def _handle(door: Door, calls: Calls, connection: ServerConnection) -> None:
+async def _handle(listener: Listener, calls: Calls, connection: ServerConnection) -> None:
     assert connection.request is not None
     parser = AnyStream(dict(parse_qsl(connection.request.path.partition("?")[2])))
     host, leg = connection.remote_address[0], Leg(calls, "websocket")
     try:
-        await leg.pump(connection.transport, connection.recv, parser.push)
+        await leg.read_connection(connection.transport, connection.recv, parser.push)
     except ConnectionClosed as closed:
         if closed.sent and not closed.rcvd_then_sent and closed.sent.code != CloseCode.GOING_AWAY:
-            door.complain(host, leg.fail(Malformed(f"WebSocket error {closed.sent}")))
+            listener.log_refusal(host, leg.fail(Malformed(f"WebSocket error {closed.sent}")))
         leg.take(parser.finish())
     except Exception as error:
-        door.complain(host, cause := leg.fail(error))
-        reason = cause.encode("ascii", "replace")[-120:].decode()  # the frame holds no more
+        listener.log_refusal(host, cause := leg.fail(error))
+        reason = cause.encode("ascii", "replace")[-120:].decode()  # a close frame holds 123 bytes
         await connection.close(CloseCode.POLICY_VIOLATION, reason)

@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from streamd.access import Keys
 from streamd.daemon.feed import Feed
 from streamd.daemon.operations import Operations
-from streamd.ingress.network import OPENING_S, Door
+from streamd.ingress.network import OPENING_S, Listener
 from streamd.web.api import Api
 
 _STATIC = Path(__file__).with_name("static")
@@ -27,8 +27,10 @@ _LIBRARY_LOG = logging.Logger("aiohttp", logging.CRITICAL)  # it would quote mal
 
 
 @asynccontextmanager
-async def listen(door: Door, operations: Operations, feed: Feed, keys: Keys) -> AsyncIterator[None]:
-    door.require_guard("http_tls")
+async def listen(
+    listener: Listener, operations: Operations, feed: Feed, keys: Keys
+) -> AsyncIterator[None]:
+    listener.require_access_control("http_tls")
 
     async def health(_: web.Request) -> web.Response:
         return web.Response(text="alive\n")
@@ -51,10 +53,13 @@ async def listen(door: Door, operations: Operations, feed: Feed, keys: Keys) -> 
     app.add_routes([web.get(f"/{path.name}", partial(_file, path)) for path in _STATIC.iterdir()])
     runner = web.AppRunner(app, shutdown_timeout=0.2)
     await runner.setup()
-    tls = door.tls() if door.settings.http_tls else None
-    with door.binding():
+    tls = listener.tls() if listener.settings.http_tls else None
+    with listener.binding():
         server = await asyncio.get_running_loop().create_server(
-            partial(_Connection, door, runner), door.address.host, door.address.ports[0], ssl=tls
+            partial(_Connection, listener, runner),
+            listener.address.host,
+            listener.address.ports[0],
+            ssl=tls,
         )
     try:
         yield
@@ -64,7 +69,7 @@ async def listen(door: Door, operations: Operations, feed: Feed, keys: Keys) -> 
 
 
 class _Connection(web.RequestHandler):
-    def __init__(self, door: Door, runner: web.AppRunner) -> None:
+    def __init__(self, listener: Listener, runner: web.AppRunner) -> None:
         assert runner.server
         loop = asyncio.get_running_loop()
         super().__init__(
@@ -74,12 +79,12 @@ class _Connection(web.RequestHandler):
             logger=_LIBRARY_LOG,
             access_log=_LIBRARY_LOG,
         )
-        self._door, self._is_counted = door, False
+        self._listener, self._is_counted = listener, False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         peer = transport.get_extra_info("peername")
-        self._is_counted = bool(peer) and self._door.enter(peer[0])
+        self._is_counted = bool(peer) and self._listener.admit(peer[0])
         if self._is_counted:
             self._loop.call_later(
                 OPENING_S, lambda: None if self._request_count else transport.close()
@@ -90,7 +95,7 @@ class _Connection(web.RequestHandler):
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
         if self._is_counted:
-            self._door.leave()
+            self._listener.release()
 
 
 async def _file(path: Path, _: web.Request) -> web.Response:

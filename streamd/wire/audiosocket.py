@@ -27,7 +27,7 @@ class AudioSocket:
             end = _HEADER.size + length
             if len(self._buffer) < end:
                 return
-            payload = self._take_alike(end) if kind in _RATES else self._take(end)
+            payload = self._take_run(end) if kind in _RATES else self._take(end)
             if kind in _RATES:
                 if kind != self._kind:
                     yield from self._decoder.finish()
@@ -51,8 +51,11 @@ class AudioSocket:
         del self._buffer[:size]
         return payload
 
-    def _take_alike(self, size: int) -> bytes:
-        """The payloads of all the messages in a row that have the first one's header."""
+    def _take_run(self, size: int) -> bytes:
+        """The joined payloads of all the messages in a row that have the first one's header.
+
+        Slicing with a stride compares and removes the headers without a loop over the messages.
+        """
         count = len(self._buffer) // size
         for place in range(_HEADER.size):
             column = self._buffer[place : count * size : size]

@@ -50,7 +50,7 @@ class Closed:
 Event = Opened | Sound | Gap | NewSource | Closed
 
 LONGEST_GAP_SAMPLES = 3600 * SAMPLE_RATE
-"""A clock that jumps further has been reset."""
+"""A timestamp that jumps further than this means that the sender reset its clock."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Format:
 
     codec: str
     rate: int = SAMPLE_RATE
-    """Of the sender's clock, which for G722 is half that of the audio."""
+    """The rate of the sender's clock, which for G722 is half that of the audio."""
     channels: int = 1
 
     @classmethod
@@ -75,7 +75,7 @@ class Format:
 
     @cached_property
     def frame_bytes(self) -> int:
-        """For one step of the sender's clock."""
+        """The bytes of audio for one step of the sender's clock."""
         return self.channels * (2 if self.codec in ("L16", "SLIN") else 1)
 
 
@@ -83,17 +83,17 @@ class Decoder:
     """One stream's audio to 8 kHz, from its first channel. Pieces may end inside a sample."""
 
     def __init__(self, form: Format) -> None:
-        self.format, self._left = form, b""
+        self.format, self._partial_frame = form, b""
         self._g722 = G722(2 * SAMPLE_RATE, 64000) if form.codec == "G722" else None
         rate = 2 * SAMPLE_RATE if self._g722 else form.rate
         self._resampler = None if rate == SAMPLE_RATE else soxr.ResampleStream(rate, SAMPLE_RATE, 1)
         self._is_plain = not self._resampler and form.channels == 1 and form.codec != "L16"
 
     def __call__(self, data: bytes) -> Sound:
-        form, data = self.format, self._left + data
+        form, data = self.format, self._partial_frame + data
         whole = len(data) - len(data) % form.frame_bytes
-        data, self._left = data[:whole], data[whole:]
-        if self._is_plain:  # most telephone audio, so it goes the short way
+        data, self._partial_frame = data[:whole], data[whole:]
+        if self._is_plain:  # mono at 8 kHz, as most telephone audio is, needs no resampling
             return Sound(
                 data
                 if form.codec == "SLIN"
@@ -113,7 +113,7 @@ class Decoder:
 
     def finish(self) -> list[Sound]:
         """What the resampler still holds. The decoder can then go on with unrelated audio."""
-        self._left = b""
+        self._partial_frame = b""
         if not self._resampler:
             return []
         tail = self._resampler.resample_chunk(np.empty(0, np.float32), last=True)
