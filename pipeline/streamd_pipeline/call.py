@@ -93,8 +93,11 @@ class Call:
         return self.hear_all(self._listener.push(self._audible(pcm)))
 
     @staticmethod
-    def listen_together(audio: Mapping["Call", Pcm]) -> dict["Call", list[Tick]]:
-        """The first half of a `push` for each call, at a lower cost. `hear_all` is the second."""
+    def listen_together(audio: Mapping["Call", Pcm]) -> dict["Call", list[Tick] | Exception]:
+        """The first half of a `push` for each call, at a lower cost. `hear_all` is the second.
+
+        A call whose audio raised an exception gets that, and must be ended. Others lose nothing.
+        """
         alike: dict[tuple[int, int], dict[Listener, Pcm]] = {}
         for call, pcm in audio.items():
             models = id(call._listener.scorers), id(call._listener.detector)

@@ -1,8 +1,8 @@
 """All the work on a call's audio that does not depend on who it claims to be."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numba import njit
@@ -18,6 +18,8 @@ from streamd_pipeline.scoring.scorer import Scorer
 from streamd_pipeline.units import HOP_SAMPLES, TICK_SAMPLES, Floats, Pcm, seconds
 
 _STRIDE_SAMPLES = 32 * TICK_SAMPLES  # how much of a long recording is worked on at once
+_A = TypeVar("_A")
+_B = TypeVar("_B")
 
 
 @dataclass(eq=False, slots=True)
@@ -55,14 +57,20 @@ class Listener:
 
     def flush(self) -> Tick:
         """What is left before a hold, a gap or the end of the call."""
-        tick = self.chunker.finish()
-        speech = [*_speech(_gated({self: tick}))]
-        speech += _speech([(self, block) for block in self.finder.finish()])
-        return Tick(len(tick), _observe(speech))
+        tick, failures = self.chunker.finish(), _Failures()
+        speech = [*_speech(_gated({self: tick}, failures), failures)]
+        speech += _speech([(self, block) for block in self.finder.finish()], failures)
+        observed = _observe(speech, failures)
+        if failures:
+            raise failures[self]
+        return Tick(len(tick), [heard for _, heard in observed])
 
     def push(self, pcm: Pcm) -> Iterator[Tick]:
         for start in range(0, len(pcm), _STRIDE_SAMPLES):
-            yield from listen({self: pcm[start : start + _STRIDE_SAMPLES]})[self]
+            ticks = listen({self: pcm[start : start + _STRIDE_SAMPLES]})[self]
+            if isinstance(ticks, Exception):
+                raise ticks
+            yield from ticks
 
     def ticks(self, pcm: Pcm) -> list[Tick]:
         """A whole recording, for several calls to hear."""
@@ -75,71 +83,105 @@ class Listener:
         yield from self.flush().heard
 
 
-def listen(audio: Mapping[Listener, Pcm]) -> dict[Listener, list[Tick]]:
+class _Failures(dict[Listener, Exception]):
+    """Runs a stage for many listeners. One that raises is noted here, and left out from then on."""
+
+    def each(
+        self, work: Callable[[Listener, _A], _B], items: Iterable[tuple[Listener, _A]]
+    ) -> list[tuple[Listener, _B]]:
+        results = []
+        for listener, item in items:
+            try:
+                if listener not in self:
+                    results.append((listener, work(listener, item)))
+            except Exception as error:
+                self[listener] = error
+        return results
+
+    def together(
+        self, work: Callable[[list[_A]], Iterable[_B]], items: Sequence[tuple[Listener, _A]]
+    ) -> list[tuple[Listener, tuple[_A, _B]]]:
+        """`work` must change no state: after a failure it is run again on each item alone."""
+        try:
+            results = work([item for _, item in items]) if items else []
+            return [(key, (item, got)) for (key, item), got in zip(items, results, strict=True)]
+        except Exception:
+            return self.each(lambda _, item: (item, next(iter(work([item])))), items)
+
+
+def listen(audio: Mapping[Listener, Pcm]) -> dict[Listener, list[Tick] | Exception]:
     """For listeners that share their models. Each gets just what it would have got alone.
 
     They pass through each stage together, while its code and its weights are in the cache.
+    A listener whose audio raised an exception gets that in place of its ticks.
     """
+    failures = _Failures()
     rounds: list[dict[Listener, Pcm]] = []
-    for listener, pcm in audio.items():
-        for number, piece in enumerate(listener.chunker.push(pcm)):
+    for listener, cut in failures.each(lambda to, pcm: list(to.chunker.push(pcm)), audio.items()):
+        for number, piece in enumerate(cut):
             if number == len(rounds):
                 rounds.append({})
             rounds[number][listener] = piece
     ticks: dict[Listener, list[Tick]] = {listener: [] for listener in audio}
     speech: list[tuple[Listener, Block]] = []
-    places: list[list[Heard]] = []
+    places: dict[int, list[Heard]] = {}
     for pieces in rounds:  # what the detector says of one tick steers the gate in the next
         for listener in pieces:
             ticks[listener].append(Tick(TICK_SAMPLES, []))
-        speech += (admitted := _speech(_gated(pieces)))
-        places += [ticks[listener][-1].heard for listener, _ in admitted]
-    for place, heard in zip(places, _observe(speech), strict=True):
-        place.append(heard)
-    return ticks
+        speech += (admitted := _speech(_gated(pieces, failures), failures))
+        places |= {id(block): ticks[listener][-1].heard for listener, block in admitted}
+    for block, heard in _observe(speech, failures):
+        places[id(block)].append(heard)
+    return {**ticks, **failures}
 
 
-def _gated(pieces: Mapping[Listener, Pcm]) -> list[tuple[Listener, Block]]:
-    spectra = tick_spectra(list(pieces.values()))
-    return [
-        (listener, block)
-        for (listener, piece), power in zip(pieces.items(), spectra, strict=True)
-        for block in listener.finder.push(piece, power)
-    ]
+def _gated(pieces: Mapping[Listener, Pcm], failures: _Failures) -> list[tuple[Listener, Block]]:
+    spectra = failures.together(tick_spectra, list(pieces.items()))
+    found = failures.each(lambda listener, both: list(listener.finder.push(*both)), spectra)
+    return [(listener, block) for listener, blocks in found for block in blocks]
 
 
-def _speech(found: Sequence[tuple[Listener, Block]]) -> Sequence[tuple[Listener, Block]]:
+def _speech(
+    found: Sequence[tuple[Listener, Block]], failures: _Failures
+) -> Sequence[tuple[Listener, Block]]:
     if not found or not (detector := found[0][0].detector):
         return found
-    odds = detector.each([block.bands for _, block in found])
-    return [
-        (listener, block)
-        for (listener, block), (log_odds,) in zip(found, odds, strict=True)
-        if listener.finder.admits(block, float(log_odds))
-    ]
+
+    def admit(listener: Listener, scored: tuple[Block, Floats]) -> Block | None:
+        block, (log_odds,) = scored
+        return block if listener.finder.admits(block, float(log_odds)) else None
+
+    odds = failures.together(lambda blocks: detector.each([b.bands for b in blocks]), found)
+    return [(listener, block) for listener, block in failures.each(admit, odds) if block]
 
 
-def _observe(speech: Sequence[tuple[Listener, Block]]) -> list[Heard]:
+def _observe(
+    speech: Sequence[tuple[Listener, Block]], failures: _Failures
+) -> list[tuple[Block, Heard]]:
     if not speech:
         return []
-    lags = [listener.repeats.push(block.cepstra) for listener, block in speech]
-    seen = {
-        name: scorer.observe_each([block for _, block in speech])
-        if isinstance(scorer, OwnNetwork)
-        else [listener.observers[name](block) for listener, block in speech]
-        for name, scorer in speech[0][0].scorers.items()
-    }
-    return [
-        Heard(
+    scorers = speech[0][0].scorers
+    networks = {name: each for name, each in scorers.items() if isinstance(each, OwnNetwork)}
+
+    def run_networks(blocks: list[Block]) -> list[dict[str, Any]]:
+        seen = {name: network.observe_each(blocks) for name, network in networks.items()}
+        return [{name: seen[name][place] for name in seen} for place in range(len(blocks))]
+
+    def observe(listener: Listener, both: tuple[Block, dict[str, Any]]) -> tuple[Block, Heard]:
+        block, seen = both
+        return block, Heard(
             block.seconds,
             block.audio,
             block.peak_db,
             *_contrast_and_spectrum(block.bands),
-            repeats_s=seconds(lags[place] * HOP_SAMPLES),
-            observations={name: observations[place] for name, observations in seen.items()},
+            repeats_s=seconds(listener.repeats.push(block.cepstra) * HOP_SAMPLES),
+            observations={
+                name: seen[name] if name in seen else listener.observers[name](block)
+                for name in scorers
+            },
         )
-        for place, (_, block) in enumerate(speech)
-    ]
+
+    return [both for _, both in failures.each(observe, failures.together(run_networks, speech))]
 
 
 @njit(cache=True, fastmath=True, nogil=True)

@@ -26,7 +26,7 @@ class _Open:
     call: Call
     profile: str
     watchlist: Watchlist | None = None
-    listened: tuple[list[Tick], float] | None = None
+    listened: tuple[list[Tick] | Exception, float] | None = None
     """For its next step, with its share of the time that took."""
 
 
@@ -93,6 +93,8 @@ class Scoring:
         )
         if opened.listened:
             (ticks, listened_s), opened.listened = opened.listened, None
+            if isinstance(ticks, Exception):
+                raise ticks
             states += call.hear_all(ticks)
             started -= listened_s
         else:
