@@ -1,6 +1,8 @@
 """Lists of recordings and of trials: tables as people save them, or folders of speakers."""
 
 import csv
+import difflib
+import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -10,14 +12,19 @@ from pathlib import Path
 
 import numpy as np
 
-from streamd.audio import SUFFIXES, open_audio, read_audio
+from streamd.audio import SUFFIXES, declared_seconds, is_audio_file, read_audio
 from streamd.errors import StreamdError
 from streamd_pipeline.units import SAMPLE_RATE, Pcm
+
+log = logging.getLogger(__name__)
 
 TRUTHS = ("genuine", "impostor", "takeover", "line-change")
 
 _PART = re.compile(r"(.+)@(\d+(?:\.\d*)?)-(\d+(?:\.\d*)?)")
 _MOST_PROBLEMS = 10
+_LABELS = ("speaker", "session", "sex", "line", "consent")
+_SIDES = {"left": 1, "right": 2}
+_PAPERWORK = re.compile(r".*\.(txt|csv|tsv|md|json|pdf|xlsx?|log|ini|db)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, order=True)
@@ -25,6 +32,8 @@ class Part:
     path: Path
     start_s: float = 0
     end_s: float = math.inf
+    channel: int = 0
+    """The caller's, from 1, if the list names it."""
 
 
 Clip = tuple[Part, ...]
@@ -43,6 +52,8 @@ class Entry:
     consent: str = ""
     problem: str = ""
     """Why a list that is to be enrolled has no clip here."""
+    not_audio: tuple[str, ...] = ()
+    """The names of the other files in the speaker's folder."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,7 @@ _read_file = lru_cache(maxsize=8)(read_audio)
 def read_clip(clip: Clip, channel: int | None = None) -> Pcm:
     pieces = []
     for part in clip:
-        pcm = _read_file(part.path, channel)
+        pcm = _read_file(part.path, part.channel or channel)
         end = len(pcm) if part.end_s == math.inf else round(part.end_s * SAMPLE_RATE)
         pieces.append(pcm[round(part.start_s * SAMPLE_RATE) : end])
     return np.concatenate(pieces)
@@ -74,16 +85,24 @@ def read_recordings(source: Path, to_enrol: bool = False) -> list[Entry]:
     if (source / "recordings.tsv").is_file():
         source /= "recordings.tsv"
     if source.is_dir():
-        return _recordings_in(source, to_enrol)
+        entries = _speakers_in(source) if to_enrol else _recordings_in(source)
+        if not entries:
+            raise StreamdError(f"{source}: no audio files")
+        return entries
     table, entries = _Table(source, ["file", "speaker"] if to_enrol else ["file"]), []
     for row in table.rows():
-        labels = [row.get(name, "") for name in ("speaker", "session", "sex", "line", "consent")]
+        if to_enrol and not entries:
+            _name_unread_columns(source, list(row))
+        speaker, session, sex, line, consent = (row.get(name, "") for name in _LABELS)
+        entry = Entry((), speaker, session, sex, line, consent)
         try:
-            entries.append(Entry(table.parts(row, "file"), *labels))
+            channel = _channel(row.get("channel", ""))
+            clip = tuple(replace(part, channel=channel) for part in table.parts(row, "file"))
+            entries.append(replace(entry, clip=clip))
         except StreamdError as error:
             if not to_enrol:
                 table.complain(str(error))
-            entries.append(replace(Entry((), *labels), problem=str(error)))
+            entries.append(replace(entry, problem=str(error)))
         if "speaker" in row and not row["speaker"]:
             table.complain("speaker is empty")
     table.finish()
@@ -111,24 +130,82 @@ def read_trials(source: Path) -> list[Trial]:
 
 
 def audio_files(folder: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and not any(name.startswith(".") for name in path.relative_to(folder).parts)
-    )
+    return [path for path in _visible_files(folder) if is_audio_file(path)]
 
 
-def _recordings_in(folder: Path, to_enrol: bool) -> list[Entry]:
+def _visible_files(folder: Path) -> list[Path]:
+    """Links to folders are followed, unless they lead back up."""
+    files = []
+    for path in sorted(folder.glob("[!.]*")):
+        if not path.is_dir():
+            files.append(path)
+        elif not any(above.samefile(path) for above in path.absolute().parents):
+            files += _visible_files(path)
+    return files
+
+
+def _recordings_in(folder: Path) -> list[Entry]:
     entries = []
     for path in audio_files(folder):
-        if not to_enrol:
-            open_audio(path).close()
+        declared_seconds(path)  # a bad file fails now, and not after the long work
         top, *below = path.relative_to(folder).parts
-        entries.append(Entry((Part(path),), top if below else path.stem if to_enrol else ""))
-    if not entries:
-        raise StreamdError(f"{folder}: no audio files")
+        entries.append(Entry((Part(path),), top if below else ""))
     return entries
+
+
+def _speakers_in(folder: Path) -> list[Entry]:
+    """Each sub-folder or loose file is a speaker, who gets an entry even if it holds no audio."""
+    files: dict[str, list[Path]] = {}
+    for path in sorted(folder.glob("[!.]*")):
+        if path.is_dir():
+            if path.name != "__MACOSX":  # what unzipping leaves of a Mac's own notes
+                files.setdefault(path.name, []).extend(_visible_files(path))
+        elif _PAPERWORK.fullmatch(path.name) and not is_audio_file(path):
+            log.warning("%s is not audio, and is skipped", path)
+        else:
+            files.setdefault(path.stem, []).append(path)
+    entries = []
+    for speaker, paths in files.items():
+        audio = [path for path in paths if is_audio_file(path)]
+        others = tuple(path.name for path in paths if path not in audio)
+        entries += [
+            Entry((Part(path),), speaker, not_audio=() if place else others)
+            for place, path in enumerate(audio)
+        ]
+        if not audio:
+            cause = f"not audio that can be read: {', '.join(others)}" if others else "no files"
+            entries.append(Entry((), speaker, problem=f"{folder / speaker}: {cause}"))
+    return entries
+
+
+def _channel(cell: str) -> int:
+    if number := re.fullmatch(r"0*([1-9]\d?)([.,]0+)?", cell):
+        return int(number[1])
+    if cell and cell.lower() not in _SIDES:
+        raise StreamdError(f"channel is {cell!r}, but must be a number from 1, left or right")
+    return _SIDES.get(cell.lower(), 0)
+
+
+def _name_unread_columns(source: Path, names: Sequence[str]) -> None:
+    """One that was probably meant to be read stops the import, which could not be done again."""
+    unread = [name for name in names if name and name not in (*_LABELS, "file", "channel")]
+    for wanted in sorted({"consent", "channel"} - set(names)):
+        alike = [name for name in unread if wanted in name]
+        for name in alike or difflib.get_close_matches(wanted, unread, cutoff=0.8):
+            raise StreamdError(
+                f"{source}: the column {name!r} is not understood; name it {wanted}, or remove it"
+            )
+    for name in unread:
+        if re.fullmatch(r"file\W*_?\d+", name):
+            raise StreamdError(
+                f"{source}: the column {name!r} is not understood; give each file a row of its own"
+            )
+    if unread:
+        log.warning(
+            "%s: these columns are not understood, and are not imported: %s",
+            source,
+            ", ".join(map(repr, unread)),
+        )
 
 
 class _Table:
@@ -213,11 +290,13 @@ class _Table:
         name = match[1] if match else text
         if name not in self._files:
             path = self._path.parent / name
-            with open_audio(path) as file:
-                self._files[name] = path, file.frames / file.samplerate
+            self._files[name] = path, declared_seconds(path)
         path, length_s = self._files[name]
         if not match:
             return Part(path)
+        if float(match[2]) >= length_s:  # the header may not know of all that the file holds
+            length_s = len(read_audio(path, 1)) / SAMPLE_RATE
+            self._files[name] = path, length_s
         if not float(match[2]) < min(float(match[3]), length_s):
             raise StreamdError(f"{text} selects nothing of a file of {length_s:.1f} s")
         return Part(path, float(match[2]), float(match[3]))

@@ -6,16 +6,16 @@ from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from streamd.audio import useful_audio
-from streamd.client.speakers import SpeakerRequests
 from streamd.cores import on_every_core
 from streamd.errors import StreamdError
 from streamd.offline.lists import Entry, read_clip, read_recordings
 from streamd.offline.progress import track
 from streamd.settings import Settings
 from streamd.speakers.local import Local
+from streamd.wire.records import Record
 
 _COLUMNS = ("speaker", "result", "speech_s", "message")
 _WORTH_PROCESSES = 40  # speakers
@@ -24,8 +24,18 @@ _NOT_THE_ROWS_FAULT = ("store", "no_daemon", "forbidden", "internal", "rate_limi
 _Row = tuple[str, str, str]
 
 
+class Enroller(Protocol):
+    """A daemon's client, or the store itself."""
+
+    def speakers(self) -> Iterator[Record]: ...
+
+    def enroll(
+        self, speaker_id: str, *recordings: bytes, replace: bool = ..., consent: str | None = ...
+    ) -> float: ...
+
+
 def enrol_all(
-    api: SpeakerRequests, source: Path, results: Path, replace: bool, channel: int | None
+    api: Enroller, source: Path, results: Path, replace: bool, channel: int | None
 ) -> Counter[str]:
     """Goes on after those that `results` has as enrolled. Counts each kind of result."""
     by_speaker: dict[str, list[Entry]] = {}
@@ -51,7 +61,7 @@ def enrol_all(
 
 
 def _enrol_each(
-    api: SpeakerRequests, speakers: Mapping[str, list[Entry]], replace: bool, channel: int | None
+    api: Enroller, speakers: Mapping[str, list[Entry]], replace: bool, channel: int | None
 ) -> Generator[_Row, None, None]:
     """A daemon gives enrolment one core, and the rest to calls. Without one, all are free."""
     if isinstance(api, Local) and len(speakers) >= _WORTH_PROCESSES:
@@ -73,9 +83,10 @@ def _enrol_here(settings: Settings, by: str | None, *job: Any) -> _Row:
 
 
 def _enrol(
-    api: SpeakerRequests, replace: bool, channel: int | None, name: str, entries: list[Entry]
+    api: Enroller, replace: bool, channel: int | None, name: str, entries: list[Entry]
 ) -> _Row:
-    consent = next((entry.consent for entry in entries if entry.consent), None)
+    consent = "; ".join(dict.fromkeys(entry.consent for entry in entries if entry.consent)) or None
+    skipped = ", ".join(name for entry in entries for name in entry.not_audio)
     try:
         for entry in entries:
             if entry.problem:
@@ -83,7 +94,8 @@ def _enrol(
         audio = useful_audio(
             read_clip(clip, channel) for clip in dict.fromkeys(e.clip for e in entries)
         )
-        return "enrolled", str(api.enroll(name, *audio, replace=replace, consent=consent)), ""
+        speech_s = api.enroll(name, *audio, replace=replace, consent=consent)
+        return "enrolled", str(speech_s), skipped and f"skipped, as not audio: {skipped}"
     except StreamdError as error:
         if error.code in _NOT_THE_ROWS_FAULT:
             raise

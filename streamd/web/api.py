@@ -1,25 +1,23 @@
 """The API: a thin view of the control operations, with the same roles."""
 
 import asyncio
-import tempfile
+import io
 from collections.abc import Awaitable, Callable
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 from aiohttp import web
 
 from streamd.access import Keys, Sender
-from streamd.audio import SUFFIXES, read_audio
 from streamd.daemon.feed import Feed
 from streamd.daemon.operations import Operations
 from streamd.errors import StreamdError
 from streamd.web.routes import ROUTES, openapi
+from streamd.web.uploads import Uploads
 from streamd.wire import requests
 from streamd.wire.events import Event, Heartbeat
 from streamd.wire.requests import Reply
-from streamd_pipeline.units import to_bytes
 
 _STATUSES = {
     400: ("bad_request", "bad_audio"),
@@ -39,7 +37,7 @@ _BACKLOG_EVENTS, _MOST_STREAMS, _GATHER_S, _BODY_S = 20_000, 1000, 0.02, 120
 class Api:
     def __init__(self, operations: Operations, feed: Feed, keys: Keys) -> None:
         self._operations, self._feed, self._keys = operations, feed, keys
-        self._decoding = asyncio.Semaphore(2)
+        self._uploads = Uploads()
 
     def routes(self) -> list[web.RouteDef]:
         found = [
@@ -76,24 +74,29 @@ class Api:
         self, kind: type[requests.Request], http: web.Request, sender: Sender
     ) -> web.Response:
         sender.permit(kind)  # before a body is read
-        fields: dict[str, Any] = {**http.match_info, **http.query}
-        of_file = {name: fields.pop(name) for name in ("channel", "filename") if name in fields}
-        is_file = issubclass(kind, requests.Listening) and http.content_type != "application/json"
-        body = await _read(http, requests.MOST_AUDIO_BYTES if is_file else requests.MOST_JSON_BYTES)
-        try:
-            if body and not is_file:
-                fields = msgspec.json.decode(body, type=dict[str, Any]) | fields
-            request = msgspec.convert(fields, kind, strict=False)
-            channel = msgspec.convert(of_file.get("channel"), int | None, strict=False)
-        except (ValueError, RecursionError) as error:
-            raise StreamdError(str(error)) from None
+        if issubclass(kind, requests.Listening) and http.content_type != "application/json":
+            return await self._answer_with_file(kind, http, sender)
+        await _read(http, body := io.BytesIO(), requests.MOST_JSON_BYTES)
+        request = _request(kind, http, body.getvalue())
         self._operations.admit(request, sender)
-        audio = []
-        if is_file and body:
-            async with self._decoding:
-                audio = [
-                    await asyncio.to_thread(_decode, body, of_file.get("filename", ""), channel)
-                ]
+        return await self._perform(request, [], sender)
+
+    async def _answer_with_file(
+        self, kind: type[requests.Request], http: web.Request, sender: Sender
+    ) -> web.Response:
+        with self._uploads.scratch_file() as file:
+            await _read(http, file, requests.MOST_AUDIO_BYTES)
+            request = _request(kind, http, b"")
+            self._operations.admit(request, sender)
+            if not file.tell():
+                return await self._perform(request, [], sender)
+            filename = http.query.get("filename", "")
+            async with self._uploads.decoded(file, filename, _channel(http)) as audio:
+                return await self._perform(request, [audio], sender)
+
+    async def _perform(
+        self, request: requests.Request, audio: list[bytes], sender: Sender
+    ) -> web.Response:
         requests.check_audio(request, audio)
         answer = self._operations.perform(request, audio, sender)
         return _respond(answer if isinstance(answer, Reply) else await answer)
@@ -143,29 +146,36 @@ async def _unknown(_http: web.Request, _sender: Sender) -> web.Response:
     raise StreamdError("no such route or method; /v1/openapi.json lists them", "not_found")
 
 
-async def _read(http: web.Request, most_bytes: int) -> bytes:
+def _request(kind: type[requests.Request], http: web.Request, json: bytes) -> requests.Request:
+    given = {**http.match_info, **http.query}
+    fields = {name: value for name, value in given.items() if name not in ("channel", "filename")}
+    try:
+        if json:
+            fields = msgspec.json.decode(json, type=dict[str, Any]) | fields
+        return msgspec.convert(fields, kind, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise StreamdError(str(error)) from None
+
+
+def _channel(http: web.Request) -> int | None:
+    try:
+        return msgspec.convert(http.query.get("channel"), int | None, strict=False)
+    except ValueError:
+        raise StreamdError("channel must be a whole number: 1 is left, 2 is right") from None
+
+
+async def _read(http: web.Request, into: IO[bytes], most_bytes: int) -> None:
     too_large = StreamdError(f"this request's body may hold {most_bytes} bytes", "too_large")
     if (http.content_length or 0) > most_bytes:
         raise too_large
     try:
-        return await asyncio.wait_for(http.clone(client_max_size=most_bytes + 1).read(), _BODY_S)
-    except web.HTTPRequestEntityTooLarge:
-        raise too_large from None
-    except (OSError, web.RequestPayloadError):
+        async with asyncio.timeout(_BODY_S):
+            async for chunk in http.content.iter_any():
+                if into.tell() + len(chunk) > most_bytes:
+                    raise too_large
+                into.write(chunk)
+    except (ConnectionError, TimeoutError, web.RequestPayloadError):
         raise StreamdError("the body did not arrive whole") from None
-
-
-def _decode(body: bytes, filename: str, channel: int | None) -> bytes:
-    """The name matters only for the formats that have no header."""
-    suffix = Path(filename).suffix.lower()
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, f"upload{suffix if suffix in SUFFIXES else ''}")
-        path.write_bytes(body)
-        try:
-            return to_bytes(read_audio(path, channel))[: requests.MOST_AUDIO_BYTES]
-        except StreamdError as error:
-            cause = str(error).removeprefix(f"{path}: ").replace("--channel", "channel")
-            raise StreamdError(f"{filename or 'the body'}: {cause}", error.code) from None
 
 
 def _respond(reply: Reply) -> web.Response:
