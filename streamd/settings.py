@@ -34,7 +34,7 @@ def _matching(pattern: str, description: str) -> Meta:
 
 _Address = Annotated[str, _matching(r".+:\d+", "IP:PORT")]
 _Field = Annotated[str, _matching(r"(header|metadata):\S+", "header:NAME or metadata:NAME")]
-_File = Annotated[str, Meta(description="a path")]
+_Path = Annotated[str, Meta(description="a path")]
 _Peers = Annotated[tuple[str, ...], Meta(description='a list such as ["10.0.0.5", "10.1.0.0/16"]')]
 _Secret = Annotated[str, Meta(description="text in quotes")]
 _Switch = Annotated[bool, Meta(description="true or false")]
@@ -50,7 +50,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     home: Annotated[str, Meta(description="a folder")] = ""
     profile: Annotated[str, _one_of("auto", *PROFILES)] = "auto"
-    model: _File = ""
+    model: _Path = ""
     false_accept: Annotated[float, _between(0.00001, 0.2, "a share")] = 0.01
     false_reject: Annotated[float, _between(0.00001, 0.2, "a share")] = 0.02
     false_alarm: Annotated[float, _between(0.00001, 0.2, "a share")] = 0.01
@@ -67,17 +67,17 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     database: Annotated[
         str, _matching(r"postgres(ql)?(\+psycopg)?://.*", "a postgresql:// URL")
     ] = ""
-    key_file: _File = ""
+    key_file: _Path = ""
     keep_speech: _Switch = True
     require_consent: _Switch = False
     enrol_s: Annotated[float, _between(12, 90, "seconds")] = 30.0
     expiry_days: Annotated[float, _between(1, 36500, "days")] = 1095.0
     audit_days: Annotated[float, _between(1, 36500, "days")] = 1095.0
-    shared_folder: _File = ""
+    shared_folder: _Path = ""
     control_tcp: _Address = ""
     feed_tcp: _Address = ""
     server: _Address = ""
-    client_key: _File = ""
+    client_key: _Path = ""
     http: _Address = ""
     http_tls: _Switch = False
     http_peers: _Peers = ()
@@ -102,8 +102,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     websocket_token: _Secret = ""
     twilio_auth_token: _Secret = ""
     twilio_url: Annotated[str, _matching("wss://[^?]+", "the stream's public wss:// URL")] = ""
-    tls_certificate: _File = ""
-    tls_key: _File = ""
+    tls_certificate: _Path = ""
+    tls_key: _Path = ""
     log_level: Annotated[str, _one_of("debug", "info", "warning", "error")] = "info"
     log_format: Annotated[str, _one_of("text", "json")] = "text"
     gmm_gaussians: Annotated[int, _between(0, 4096, "a whole number")] = 0
@@ -119,6 +119,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return Policy(self.false_accept, self.false_reject, self.stale_after_s, self.speech_gate)
 
 
+_KEYWORD_SETTINGS = (
+    *("profile", "log_level", "log_format", "gmm_features", "database", "twilio_url"),
+    *("siprec_caller", "siprec_call_id", "siprec_claim"),
+)
 NEED_A_RESTART = (
     *("home", "profile", "model", "speech_gate", "workers", "step_down", "database", "key_file"),
     *("shared_folder", "control_tcp", "feed_tcp", "http", "http_tls", "websocket", "websocket_tls"),
@@ -136,10 +140,12 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
         config = Home.find().path / "streamd.toml"
 
     given: dict[str, tuple[object, str]] = {}
-    for key, value in (_read(config) if config else {}).items():
-        if key not in types:
-            raise StreamdError(f"{config}: unknown key {key!r}; the keys are {', '.join(types)}")
-        if config and (key == "home" or types[key] == _File) and value and isinstance(value, str):
+    for name, value in (_read(config) if config else {}).items():
+        if (key := name.lower()) not in types:
+            raise StreamdError(f"{config}: unknown key {name!r}; the keys are {', '.join(types)}")
+        if key in given:
+            raise StreamdError(f"{config}: {key} is set twice")
+        if config and (key == "home" or types[key] == _Path) and value and isinstance(value, str):
             value = str(config.parent / Path(value).expanduser())
         given[key] = value, f"{config}: {key}"
     for name, text in os.environ.items():
@@ -156,12 +162,22 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
     values: dict[str, Any] = {}
     for key, (value, source) in given.items():
         try:
-            values[key] = msgspec.convert(value, types[key], strict=False)
+            values[key] = msgspec.convert(
+                _with_keyword_lowered(key, value), types[key], strict=False
+            )
         except msgspec.ValidationError:
             allowed = get_args(types[key])[1].description
             shown = "set" if types[key] == _Secret or key == "database" else repr(value)
             raise StreamdError(f"{source} is {shown}, but must be {allowed}") from None
     return Settings(**values)
+
+
+def _with_keyword_lowered(key: str, value: object) -> object:
+    """Our own words work in any case. What follows one, such as a header's name, is the user's."""
+    if key not in _KEYWORD_SETTINGS or not isinstance(value, str):
+        return value
+    keyword, colon, rest = value.strip().partition(":")
+    return keyword.lower() + colon + rest
 
 
 def _read(config: Path) -> dict[str, Any]:

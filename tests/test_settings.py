@@ -51,3 +51,12 @@ def test_variables_are_checked_too(monkeypatch, caplog):
     with pytest.raises(StreamdError, match="STREAMD_MAX_CALLS is 'many'"):
         load_settings()
     assert "STREAMD_PROFIL is not a setting" in caplog.text
+
+
+def test_keys_and_keywords_work_in_any_case(home, monkeypatch):
+    text = 'Log_Level = "INFO"\nlog_format = "Json"\nsiprec_claim = "Header:X-Customer"'
+    (home / "streamd.toml").write_text(text)
+    monkeypatch.setenv("STREAMD_STEP_DOWN", "FALSE")
+    found = load_settings(profile="GMM-Minimal")
+    assert (found.log_level, found.log_format, found.profile) == ("info", "json", "gmm-minimal")
+    assert (found.siprec_claim, found.step_down) == ("header:X-Customer", False)
