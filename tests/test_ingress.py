@@ -22,11 +22,11 @@ from websockets import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import wires
+from sbc import Sbc, media_addresses, over_udp, send_udp
 from streamd.client import Client, StreamdError
 from streamd.demo.launch import launched
 from streamd.ingress.listeners import listening
 from streamd.settings import load_settings
-from streamd.wire import sip
 from support import (
     HOST,
     ROOT,
@@ -48,7 +48,7 @@ TAKEOVER = join(CUSTOMER, THIEF)
 
 
 @pytest.fixture(scope="module")
-def switch():
+def node():
     """The daemon's folder, ports and log. TLS is on where openssl can make a certificate."""
     names = ["audiosocket", "siprec", "websocket", "siprec_tls"]
     ports = dict(zip(names, free_ports(4), strict=True))
@@ -62,7 +62,7 @@ def switch():
             del options["siprec_tls"]
         options |= {
             "audiosocket_peers": f"{HOST}, 127.0.1.0/24",
-            "rtp": f"{HOST}:23000-23099",
+            "rtp": f"{HOST}:23500-23999",
             "siprec_caller": "not-address:@centre",
             "siprec_claim": "header:X-Customer",
             "websocket_token": "sesame",
@@ -79,8 +79,8 @@ def switch():
 
 
 @pytest.fixture
-def client(switch):
-    with Client(switch.folder) as client:
+def client(node):
+    with Client(node.folder) as client:
         yield client
 
 
@@ -101,16 +101,8 @@ def assert_takeover(events):
     assert events[-1].audio_s == pytest.approx(16, abs=0.3)
 
 
-def send_udp(datagrams, address, udp=None):
-    with ExitStack() as stack:
-        udp = udp or stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
-        for number, datagram in enumerate(datagrams):
-            udp.sendto(datagram, address)
-            time.sleep(0.02 if number % 20 == 0 else 0)
-
-
-def dial(switch, data, source=HOST):
-    connection = socket.create_connection((HOST, switch.audiosocket), 20, (source, 0))
+def dial(node, data, source=HOST):
+    connection = socket.create_connection((HOST, node.audiosocket), 20, (source, 0))
     connection.sendall(data)
     return connection
 
@@ -123,27 +115,27 @@ def is_hung_up(connection):
             return True
 
 
-def websocket(switch, frames, query="", **headers):
-    url = f"ws://{HOST}:{switch.websocket}/media{query}"
+def websocket(node, frames, query="", **headers):
+    url = f"ws://{HOST}:{node.websocket}/media{query}"
     with connect(url, additional_headers=headers, subprotocols=["audio.x"], proxy=None) as stream:
         for frame in frames:
             stream.send(frame)
 
 
-def test_audiosocket(switch, client, call_id, feed):
+def test_audiosocket(node, client, call_id, feed):
     client.claim(call_id, "carlo")
-    dial(switch, wires.audiosocket(TAKEOVER, call_id)).close()
+    dial(node, wires.audiosocket(TAKEOVER, call_id)).close()
     assert_takeover(until(feed))
 
 
-def test_a_stream_cannot_take_over_a_call_but_may_continue_it(switch, client, call_id, feed):
-    first = dial(switch, wires.audiosocket(voice("allison-call", 9, 25), call_id))
+def test_a_stream_cannot_take_over_a_call_but_may_continue_it(node, client, call_id, feed):
+    first = dial(node, wires.audiosocket(voice("allison-call", 9, 25), call_id))
     until(feed, lambda event: event.audio_s > 15)
     assert client.claim(call_id, "carlo").decision == "reject"
     first.sendall(wires.audiosocket(voice("carlo", 29, 45))[19:])
     until(feed, lambda event: event.decision == "accept")
 
-    assert is_hung_up(dial(switch, wires.audiosocket(THIEF[:160], call_id)))
+    assert is_hung_up(dial(node, wires.audiosocket(THIEF[:160], call_id)))
     with pytest.raises(StreamdError, match="another sender"):
         client.send(call_id, THIEF.tobytes())
     first.close()
@@ -154,7 +146,7 @@ def test_a_stream_cannot_take_over_a_call_but_may_continue_it(switch, client, ca
         "stream_closed",
     )
 
-    second = dial(switch, wires.audiosocket(THIEF[:160], call_id))
+    second = dial(node, wires.audiosocket(THIEF[:160], call_id))
     resumed = feed.receive(20)
     assert (resumed.seq, resumed.speaker_id) == (ended.seq + 1, "carlo")
     assert (resumed.decision, resumed.ever_rejected, resumed.speaker_changes) == (
@@ -166,21 +158,21 @@ def test_a_stream_cannot_take_over_a_call_but_may_continue_it(switch, client, ca
     assert is_hung_up(second)
 
 
-def test_bad_idle_and_foreign_streams_end_alone(switch, client, call_id, feed):
+def test_bad_idle_and_foreign_streams_end_alone(node, client, call_id, feed):
     client.claim(call_id, "carlo")
     whole = wires.audiosocket(TAKEOVER, call_id)
-    good, broken, idle = dial(switch, whole[:5000]), str(uuid.uuid4()), str(uuid.uuid4())
+    good, broken, idle = dial(node, whole[:5000]), str(uuid.uuid4()), str(uuid.uuid4())
     with client.subscribe(broken) as broken_feed, client.subscribe(idle) as idle_feed:
-        assert is_hung_up(dial(switch, wires.audiosocket(THIEF[:160], broken) + b"\x42\x00\x00"))
-        assert is_hung_up(dial(switch, b"", source="127.0.0.2"))
+        assert is_hung_up(dial(node, wires.audiosocket(THIEF[:160], broken) + b"\x42\x00\x00"))
+        assert is_hung_up(dial(node, b"", source="127.0.0.2"))
         with good:
             good.sendall(whole[5000:])
         assert_takeover(until(feed))
         assert until(broken_feed)[-1].summary.ended_by == "malformed"
-        assert is_hung_up(dial(switch, wires.audiosocket(THIEF[:160], idle), source="127.0.1.5"))
+        assert is_hung_up(dial(node, wires.audiosocket(THIEF[:160], idle), source="127.0.1.5"))
         assert until(idle_feed)[-1].summary.ended_by == "idle"
-    assert f"{broken}': a message of an unknown kind" in switch.log()
-    assert "127.0.0.2: not an allowed peer" in switch.log()
+    assert f"{broken}': a message of an unknown kind" in node.log()
+    assert "127.0.0.2: not an allowed peer" in node.log()
 
 
 def test_rtp_with_loss_reordering_and_an_intruder(client, call_id, feed):
@@ -213,7 +205,7 @@ def test_a_new_ssrc_or_a_long_suppressed_silence_withdraws_the_accept(client, ca
     client.end(call_id)
 
 
-def test_leases_are_checked_and_an_unknown_codec_is_named(switch, client, call_id, feed):
+def test_leases_are_checked_and_an_unknown_codec_is_named(node, client, call_id, feed):
     with pytest.raises(StreamdError, match="not mono PCMU"):
         client.lease(call_id, formats={96: "opus/48000/2"})
     address = client.lease(call_id)
@@ -221,7 +213,7 @@ def test_leases_are_checked_and_an_unknown_codec_is_named(switch, client, call_i
         client.lease(call_id)
     send_udp(packets(bytes(6000), 20, kind=18), address)
     assert until(feed)[-1].summary.ended_by == "malformed"
-    assert "payload type 18" in switch.log()
+    assert "payload type 18" in node.log()
 
 
 @pytest.mark.parametrize(
@@ -238,22 +230,22 @@ def test_rtp_from_ffmpeg(client, call_id, feed, codec, tmp_path):
     assert_takeover(until(feed))
 
 
-def test_twilio_with_its_own_signature(switch, call_id, feed):
+def test_twilio_with_its_own_signature(node, call_id, feed):
     def signed(token, url):
         return {"X-Twilio-Signature": RequestValidator(token).compute_signature(url, {})}
 
     frames = wires.twilio(TAKEOVER, call_id, voice("june", 0, 16), speaker_id="carlo")
     for headers in ({}, signed("54321", URL), signed("12345", URL + "2"), {"Authorization": "é"}):
         with pytest.raises(InvalidStatus, match="401"):
-            websocket(switch, frames, **headers)
-    websocket(switch, frames, **signed("12345", URL))
+            websocket(node, frames, **headers)
+    websocket(node, frames, **signed("12345", URL))
     assert_takeover(until(feed))
-    assert "digit" not in switch.log()
+    assert "digit" not in node.log()
 
 
-def test_freeswitch_and_jambonz(switch, client, call_id, feed):
+def test_freeswitch_and_jambonz(node, client, call_id, feed):
     query = f"?call_id={call_id}&speaker_id=carlo&sampleRate=8k&mixType=mono"
-    websocket(switch, wires.pieces(TAKEOVER.tobytes(), 320), query, Authorization="Bearer sesame")
+    websocket(node, wires.pieces(TAKEOVER.tobytes(), 320), query, Authorization="Bearer sesame")
     assert_takeover(until(feed))
 
     opening = {
@@ -265,16 +257,16 @@ def test_freeswitch_and_jambonz(switch, client, call_id, feed):
     legs = np.column_stack([TAKEOVER, voice("june", 0, 16)]).tobytes()
     basic = "Basic " + base64.b64encode(b"anyone:sesame").decode()
     with client.subscribe("jambonz") as other:
-        websocket(switch, [json.dumps(opening), *wires.pieces(legs, 640)], Authorization=basic)
+        websocket(node, [json.dumps(opening), *wires.pieces(legs, 640)], Authorization=basic)
         assert_takeover(until(other))
 
 
-def test_tls_in_real_time_and_a_token_that_is_reloaded(switch, home):
+def test_tls_in_real_time_and_a_token_that_is_reloaded(node, home):
     needs("openssl")
-    context = ssl.create_default_context(cafile=switch.folder / "pem")
+    context = ssl.create_default_context(cafile=node.folder / "pem")
     context.check_hostname = False
     (port,) = free_ports(1)
-    given = {"tls_certificate": switch.folder / "pem", "tls_key": switch.folder / "key"}
+    given = {"tls_certificate": node.folder / "pem", "tls_key": node.folder / "key"}
 
     def stream(token):
         url = f"wss://{HOST}:{port}/?call_id={token}&sampleRate=8k&mixType=mono"
@@ -307,27 +299,31 @@ def test_tls_in_real_time_and_a_token_that_is_reloaded(switch, home):
     [('{"mixType": "mixed"}', "includes the agent"), (bytes(300_000), "too big")],
     ids=["mixed", "too big"],
 )
-def test_a_refused_websocket_is_told_why(switch, frame, cause):
-    url, headers = f"ws://{HOST}:{switch.websocket}", {"Authorization": "Bearer sesame"}
+def test_a_refused_websocket_is_told_why(node, frame, cause):
+    url, headers = f"ws://{HOST}:{node.websocket}", {"Authorization": "Bearer sesame"}
     with connect(url, additional_headers=headers, proxy=None) as stream:
         stream.send(frame)
         with pytest.raises(ConnectionClosed, match=cause):
             stream.recv(20)
 
 
-def test_siprec_from_sipp_over_udp_and_tcp(switch, client, tmp_path):
+def sipp_command(scenario, transport, call_id, node):
+    media_port = 23200 + 10 * ["sipp-u1", "sipp-t1", "bye-u1", "bye-t1"].index(call_id)
+    command = ["sipp", "-sf", ROOT / "tests" / scenario, "-t", transport, "-m", "1"]
+    command += ["-i", HOST, "-mi", HOST, "-ci", HOST, "-p", str(*free_ports(1))]
+    command += ["-mp", str(media_port), "-cid_str", call_id, "-nostdin", "-timeout", "40"]
+    return [*command, f"{HOST}:{node.siprec}"]
+
+
+def test_siprec_from_sipp_over_udp_and_tcp(node, client, tmp_path):
     needs("sipp")
     (tmp_path / "call.ul").write_bytes(g711(TAKEOVER))
     with ExitStack() as stack:
         runs = []
-        for number, transport in enumerate(["u1", "t1"]):
+        for transport in ["u1", "t1"]:
             feed = stack.enter_context(client.subscribe(f"sipp-{transport}"))
-            command = ["sipp", "-sf", ROOT / "tests/siprec.xml", "-t", transport, "-m", "1"]
-            command += ["-i", HOST, "-mi", HOST, "-ci", HOST, "-mp", str(23200 + 10 * number)]
-            command += ["-cid_str", f"sipp-{transport}", "-nostdin", "-timeout", "40"]
-            sipp = subprocess.Popen(
-                [*command, f"{HOST}:{switch.siprec}"], cwd=tmp_path, stdout=subprocess.DEVNULL
-            )
+            command = sipp_command("siprec.xml", transport, f"sipp-{transport}", node)
+            sipp = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL)
             runs.append((stack.enter_context(sipp), feed, []))
         deadline = time.monotonic() + 60
         while not all(events and events[-1].final for _, _, events in runs):
@@ -339,46 +335,11 @@ def test_siprec_from_sipp_over_udp_and_tcp(switch, client, tmp_path):
             assert_takeover(events)
 
 
-class Sbc:
-    """One dialog, from the recording client's side."""
-
-    def __init__(self, connection, call_id):
-        self.connection, self.call_id, self.tag, self.sequence = connection, call_id, "", 0
-        self._splitter, self._unread = sip.Splitter(), []
-        connection.settimeout(20)
-
-    def read(self):
-        while not self._unread:
-            self._unread += self._splitter.push(self.connection.recv(65536))
-        return self._unread.pop(0).decode()
-
-    def ask(self, method, body=None, headers=(), acknowledge=True):
-        self.sequence += 1
-        self.sent = wires.request(method, self.call_id, self.sequence, self.tag, body, headers)
-        self.connection.sendall(self.sent)
-        while f"CSeq: {self.sequence} " not in (answer := self.read()):
-            pass
-        if method == "INVITE" and " 200 " in answer[:12]:
-            self.tag = re.search(r"To: .*tag=(\w+)", answer)[1]
-            if acknowledge:
-                self.connection.sendall(wires.request("ACK", self.call_id, self.sequence, self.tag))
-        return answer
-
-    def close(self):
-        self.connection.close()
-
-
-def over_udp(switch, call_id):
-    udp = socket.socket(type=socket.SOCK_DGRAM)
-    udp.connect((HOST, switch.siprec))
-    return closing(Sbc(udp, call_id))
-
-
-def test_siprec_over_tls_with_hold_and_resume(switch, client, call_id, feed):
+def test_siprec_over_tls_with_hold_and_resume(node, client, call_id, feed):
     needs("openssl")
-    context = ssl.create_default_context(cafile=switch.folder / "pem")
+    context = ssl.create_default_context(cafile=node.folder / "pem")
     context.check_hostname = False
-    connection = context.wrap_socket(socket.create_connection((HOST, switch.siprec_tls)))
+    connection = context.wrap_socket(socket.create_connection((HOST, node.siprec_tls)))
     with closing(Sbc(connection, call_id)) as sbc:
         headers = ["X-Customer: carlo", "Supported: timer", "Session-Expires: 1800"]
         answer = sbc.ask("INVITE", parts(offer("inactive", "inactive"), metadata("")), headers)
@@ -387,7 +348,7 @@ def test_siprec_over_tls_with_hold_and_resume(switch, client, call_id, feed):
         until(feed, lambda event: event.reason == "on_hold")
 
         answer = sbc.ask("INVITE", parts())
-        agent, caller = ((HOST, int(port)) for port in re.findall(r"m=audio (\d+)", answer))
+        agent, caller = media_addresses(answer)
         sent = packets(g711(voice("carlo", 30, 45)))
         send_udp(packets(g711(THIEF)), agent)
         send_udp(sent[:400], caller)
@@ -405,21 +366,56 @@ def test_siprec_over_tls_with_hold_and_resume(switch, client, call_id, feed):
         assert " 481 " in sbc.ask("BYE")
 
 
-def test_tls_greetings_that_wait_for_a_busy_daemon_are_answered(switch):
+def test_a_persistent_session_carries_no_accept_to_the_next_caller(node, client, call_id, feed):
+    with (
+        closing(over_udp(node.siprec, call_id)) as sbc,
+        client.subscribe(f"{call_id}~2") as next_feed,
+        socket.socket(type=socket.SOCK_DGRAM) as udp,
+    ):
+        first = parts(offer().replace("AVP", "AVPF"), wires.session_metadata("one"))
+        caller = media_addresses(sbc.ask("INVITE", first, ["X-Customer: carlo"]))[1]
+        send_udp(packets(g711(CUSTOMER)), caller, udp)
+        until(feed, lambda event: event.decision == "accept")
+        sbc.ask("UPDATE", wires.only_metadata(wires.session_metadata("one", "d", "+4421")))
+        assert until(feed, lambda event: event.decision != "accept")[-1].reason == "stale"
+        sbc.ask("UPDATE", wires.only_metadata(wires.session_metadata("two")))
+        assert until(feed)[-1].summary.ended_by == "stream_closed"
+        sbc.ask("BYE")
+        assert {(event.speaker_id, event.reason) for event in until(next_feed)} == {
+            (None, "no_claim")
+        }
+
+
+@pytest.mark.parametrize("transport", ["u1", "t1"])
+def test_sipp_ends_a_hold_without_sdp_and_takes_our_bye(node, client, transport, tmp_path):
+    needs("sipp")
+    with client.subscribe(call_id := f"bye-{transport}") as feed:
+        command = sipp_command("siprec-bye.xml", transport, call_id, node)
+        with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as sipp:
+            until(feed, lambda event: event.reason == "on_hold")
+            until(feed, lambda event: event.reason != "on_hold")
+            client.end(call_id)
+            assert sipp.wait(20) == 0
+
+
+def test_tls_greetings_that_wait_for_a_busy_daemon_are_answered(node):
     needs("openssl")
-    context = ssl.create_default_context(cafile=switch.folder / "pem")
+    context = ssl.create_default_context(cafile=node.folder / "pem")
     context.check_hostname = False
 
     def greet(_):
-        with context.wrap_socket(socket.create_connection((HOST, switch.siprec_tls), 3)) as tls:
+        with context.wrap_socket(socket.create_connection((HOST, node.siprec_tls), 3)) as tls:
             return tls.version()
 
     with ThreadPoolExecutor(20) as pool:
         assert all(pool.map(greet, range(40)))
 
 
-def test_sip_answers_are_repeated_and_refusals_explained(switch, call_id):
-    with over_udp(switch, call_id) as sbc, over_udp(switch, call_id + "2") as other:
+def test_sip_answers_are_repeated_and_refusals_explained(node, call_id):
+    with (
+        closing(over_udp(node.siprec, call_id)) as sbc,
+        closing(over_udp(node.siprec, call_id + "2")) as other,
+    ):
         sbc.connection.send(b"\r\n\r\n")
         sbc.connection.send(b"\x00 junk")
         assert " 200 " in sbc.ask("OPTIONS")
@@ -440,7 +436,7 @@ def test_sip_answers_are_repeated_and_refusals_explained(switch, call_id):
         assert " 481 " in other.read()
 
         assert re.search(r"(?s) 400 .*not plain XML", sbc.ask("UPDATE", parts(xml="<broken")))
-        assert " 481 " in sbc.ask("BYE")
+        assert " 200 " in sbc.ask("BYE")
 
 
 @pytest.mark.parametrize(
@@ -470,8 +466,8 @@ def test_a_listener_that_would_be_open_to_all_does_not_start(monkeypatch, variab
         asyncio.run(start())
 
 
-def test_a_port_in_use_is_named(switch):
-    second = streamd("serve", "--audiosocket", f"{HOST}:{switch.audiosocket}")
+def test_a_port_in_use_is_named(node):
+    second = streamd("serve", "--audiosocket", f"{HOST}:{node.audiosocket}")
     assert second.returncode == 2
     assert re.search("audiosocket cannot listen.*in use", second.stderr)
 

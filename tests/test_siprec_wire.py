@@ -2,6 +2,7 @@
 
 import pytest
 
+import wires
 from streamd.wire import sdp, sip
 from streamd.wire.media import Format, Malformed
 from streamd.wire.siprec import NoCaller, Recording
@@ -40,6 +41,7 @@ def recording(*bodies, headers=()):
     ("body", "rule"),
     [
         (parts(), "label:2"),
+        (parts(offer().replace("AVP", "AVPF")), "label:2"),
         (parts(), "address:@carrier"),
         (parts(), r"not-address:@centre\.example$"),
         (parts(), "header:P-Asserted-Identity"),
@@ -65,6 +67,7 @@ def test_the_rule_picks_the_callers_stream(body, rule):
         (parts(xml=metadata(caller_sends="")), "label:2", "no participant"),
         (parts(offer(codec="18")), "label:2", "PCMU"),
         (parts(offer().replace("AVP", "SAVP")), "label:2", "RTP/AVP"),
+        (parts(offer().replace("AVP", "SAVPF")), "label:2", "RTP/AVP"),
     ],
 )
 def test_the_caller_is_never_guessed(body, rule, cause):
@@ -74,8 +77,7 @@ def test_the_caller_is_never_guessed(body, rule, cause):
 
 def test_partial_updates_change_only_what_they_name():
     def partial(inner):
-        xml = f"<recording><datamode>partial</datamode>{inner}</recording>"
-        return {"application/rs-metadata+xml": xml}
+        return wires.only_metadata(wires.partial(inner))
 
     held = partial('<participantstreamassoc participant_id="c"/>')
     back = partial(
@@ -100,6 +102,23 @@ def test_values_come_from_headers_and_metadata_but_not_if_they_differ():
 def test_entities_are_not_expanded():
     with pytest.raises(Malformed, match="not plain XML"):
         recording(parts(xml='<!DOCTYPE r [<!ENTITY a "aaaa">]><recording>&a;</recording>'))
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body", "cause"),
+    [
+        ("message/rfc822", b"Content-Type: message/rfc822\n\n" * 2000, "nested"),
+        ("multipart/mixed;boundary*0*=a;boundary*=b", b"", "parameters"),
+        (f"multipart/mixed;boundary*{'9' * 5000}=a", b"", "parameters"),
+        ("multipart/mixed;boundary*=idna''%ff", b"", "parameters"),
+        ('multipart/mixed;a="' + ";" * 60000, b"", "semicolons"),
+        ("application/sdp", b"m=audio x RTP/AVP 0", "port"),
+    ],
+    ids=range(6),
+)
+def test_a_body_that_would_crash_or_stall_its_parser_is_refused(content_type, body, cause):
+    with pytest.raises(Malformed, match=cause):
+        Recording().update(sip.Request("INVITE", [("content-type", content_type)], body))
 
 
 def test_the_answer_has_every_m_line_in_order():
@@ -142,6 +161,51 @@ def test_compact_headers_and_the_way_back():
         "",
         "",
     ]
+
+
+@pytest.mark.parametrize(
+    ("via", "added"),
+    [
+        ("SIP/2.0/UDP 127.0.0.2:5060;branch=1", "SIP/2.0/UDP 127.0.0.2:5060;branch=1"),
+        ("SIP/2.0/UDP sbc.example;branch=1", "SIP/2.0/UDP sbc.example;branch=1;received=127.0.0.2"),
+        ("SIP / 2.0 / TCP 127.0.0.2;RPort", "SIP / 2.0 / TCP 127.0.0.2;received=127.0.0.2;rport=7"),
+        (
+            "SIP/2.0/UDP [::1];received=::1, next",
+            "SIP/2.0/UDP [::1];received=127.0.0.2\r\nVia: next",
+        ),
+    ],
+)
+def test_the_top_via_gets_the_true_source(via, added):
+    sent = request("BYE").replace(b"Via: ", f"Via: {via}\r\nVia: ".encode())
+    answered = sip.response(sip.parse_request(sent).received_from("127.0.0.2", 7), 200, "t")
+    assert (
+        f"OK\r\nVia: {added}\r\nVia: SIP/2.0/UDP 127.0.0.1;branch=z9hG4bKBYE1\r\n"
+        in answered.decode()
+    )
+
+
+@pytest.mark.parametrize(
+    ("routes", "uri", "route_set", "hop"),
+    [
+        ([], "sip:a@[::1]:7", [], sip.Hop("::1", 7)),
+        (
+            ['<sip:p:8;lr>, "x, y" <sip:q;lr>', "<sip:r;lr>"],
+            "sip:a@[::1]:7",
+            ["<sip:p:8;lr>", '"x, y" <sip:q;lr>', "<sip:r;lr>"],
+            sip.Hop("p", 8),
+        ),
+        (["<sip:strict:99999>"], "sip:strict:99999", ["<sip:a@[::1]:7>"], sip.Hop("strict", None)),
+    ],
+)
+def test_a_bye_follows_the_invites_route_to_the_latest_contact(routes, uri, route_set, hop):
+    headers = ["Contact: <sip:old>", *(f"Record-Route: {route}" for route in routes)]
+    path = sip.ReturnPath(invite := sip.parse_request(request("INVITE", headers=headers)))
+    update = request("UPDATE", headers=['m: "<A>" <sip:a@[::1]:7>;+sip.src'])
+    for later in (invite, sip.parse_request(update), sip.parse_request(request("UPDATE"))):
+        path.refresh(later)
+    bye = path.bye("t", "SIP/2.0/UDP us")
+    assert bye.startswith(f"BYE {uri} SIP/2.0".encode())
+    assert (sip.parse_request(bye).every("route"), path.next_hop) == (route_set, hop)
 
 
 @pytest.mark.parametrize(

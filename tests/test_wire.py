@@ -146,6 +146,45 @@ def test_a_new_source_or_sequence_is_followed_but_a_stray_is_not():
         assert list(drive_rtp(first + second)) == [*alone, NewSource(), *alone]
 
 
+@pytest.mark.parametrize("burst", [1, 2, 25])
+def test_of_two_sources_at_once_only_the_first_is_played(burst):
+    first, second = packets(g711(SPEECH)), packets(g711(SPEECH[::-1]), source=8)
+    turns = zip(wires.pieces(first, burst), wires.pieces(second, burst), strict=True)
+    events = list(drive_rtp([data for one, other in turns for data in one + other]))
+    np.testing.assert_array_equal(heard(events), heard(drive_rtp(first)))
+    assert events.count(NewSource()) == 1
+
+
+def test_a_second_source_is_followed_once_the_first_sends_no_more_audio():
+    first, second = packets(g711(SPEECH)), packets(g711(SPEECH[::-1]), source=8)
+    noise = [packet(65530 + 100 + n, 0, b"\x40", kind=13) for n in range(100)]
+    overlap = [data for pair in zip(first[90:], second[:10], strict=True) for data in pair]
+    after = [data for pair in zip(noise, second[10:], strict=False) for data in pair]
+    events = list(drive_rtp(first[:90] + overlap + after))
+    assert events[-92:] == [NewSource(), *drive_rtp(second[9:])]
+
+
+@pytest.mark.parametrize("count", [2, 10])
+def test_a_new_source_is_announced_at_once_and_a_short_one_is_not_lost(count):
+    receiver = rtp.Receiver(rtp.STATIC_FORMATS)
+    sent = packets(g711(SPEECH)) + packets(g711(SPEECH), source=8)[:count]
+    events = [event for data in sent for event in receiver.push(rtp.parse_packet(data))]
+    assert events[-1] == NewSource()
+    assert len(heard(receiver.finish())) == 160 * count
+
+
+def test_a_mixer_that_passes_on_someone_else_is_a_new_source():
+    named = [(0x81, b"anna"), (0x80, b""), (0x81, b"anna"), (0x81, b"bert")]
+    sent = [packet(n, 160 * n, c + bytes(160), flags=f) for n, (f, c) in enumerate(named)]
+    assert [type(event) for event in drive_rtp(sent)] == [Sound, Sound, Sound, NewSource, Sound]
+
+
+def test_only_whole_rtcp_without_a_bye_is_a_sign_of_life():
+    report, bye = b"\x80\xc9\x00\x01" + bytes(4), b"\x81\xcb\x00\x01" + bytes(4)
+    assert rtp.is_sign_of_life(report * 2)
+    assert not any(map(rtp.is_sign_of_life, [bye, report + bye, report[:6], b"", b"junk"]))
+
+
 def test_contributors_extension_and_padding_are_skipped():
     extras = bytes(8) + b"\xbe\xde\x00\x01" + bytes(4)
     whole = packet(1, 2, extras + b"audio" + b"\x00\x00\x03", flags=0xB2)

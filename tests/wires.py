@@ -12,7 +12,7 @@ from streamd.errors import StreamdError
 from streamd.wire import requests, rtp, sdp, sip
 from streamd.wire.audiosocket import AudioSocket
 from streamd.wire.media import Format
-from streamd.wire.siprec import Recording
+from streamd.wire.siprec import Conversation, NoCaller, Recording
 from streamd.wire.websocket import AnyStream
 
 UUID = "40325ec2-5efd-4bd3-805f-53576e581d13"
@@ -64,10 +64,11 @@ def twilio(pcm, call_id="CA1", other=None, **parameters):
     return [json.dumps(item) for item in messages]
 
 
-def offer(*directions, codec="0"):
+def offer(*directions, codec="0", caller_port=6004):
     lines = ["v=0", "o=- 1 1 IN IP4 127.0.0.1", "s=-", "c=IN IP4 127.0.0.1", "t=0 0"]
     for label, direction in enumerate(directions or ("sendonly", "sendonly"), 1):
-        lines += [f"m=audio {6000 + 2 * label} RTP/AVP {codec} 101", f"a={direction}"]
+        port = caller_port if label == 2 else 6000 + 2 * label
+        lines += [f"m=audio {port} RTP/AVP {codec} 101", f"a={direction}"]
         lines += ["a=rtpmap:101 telephone-event/8000", f"a=label:{label}"]
     return "\r\n".join([*lines, ""])
 
@@ -82,6 +83,30 @@ def metadata(caller_sends="<send>s2</send>", mode="complete"):
 <participantstreamassoc participant_id="a"><send>s1</send><recv>s2</recv></participantstreamassoc>
 <participantstreamassoc participant_id="c">{caller_sends}<recv>s1</recv></participantstreamassoc>
 </recording>"""
+
+
+def session_metadata(session, caller="c", address="+4420", group="", mode="complete", more=""):
+    """One communication session, with labels as in `metadata`."""
+    group = group and f"<group-ref>{group}</group-ref>"
+    return f"""<recording xmlns="urn:ietf:params:xml:ns:recording:1"><datamode>{mode}</datamode>
+{more}<session session_id="{session}">{group}<start-time>2026-01-01T09:00:00Z</start-time></session>
+<participant participant_id="a"><nameID aor="sip:agent7@centre.example"/></participant>
+<participant participant_id="{caller}"><nameID aor="sip:{address}@carrier.example"/></participant>
+<stream stream_id="{session}1" session_id="{session}"><label>1</label></stream>
+<stream stream_id="{session}2" session_id="{session}"><label>2</label></stream>
+<participantsessionassoc participant_id="a" session_id="{session}"/>
+<participantsessionassoc participant_id="{caller}" session_id="{session}"/>
+<participantstreamassoc participant_id="a"><send>{session}1</send></participantstreamassoc>
+<participantstreamassoc participant_id="{caller}"><send>{session}2</send></participantstreamassoc>
+</recording>"""
+
+
+def partial(inner):
+    return f"<recording><datamode>partial</datamode>{inner}</recording>"
+
+
+def stopped(session):
+    return f'<session session_id="{session}"><stop-time>2026-01-01T09:05:00Z</stop-time></session>'
 
 
 def request(method, call_id="sip-1", sequence=1, to_tag="", parts=None, headers=()):
@@ -108,6 +133,10 @@ def parts(sdp_text=None, xml=None):
     }
 
 
+def only_metadata(xml):
+    return {"application/rs-metadata+xml": xml}
+
+
 def drive_audiosocket(chunks):
     parser = AudioSocket(Format("SLIN"))
     for chunk in chunks:
@@ -118,6 +147,7 @@ def drive_audiosocket(chunks):
 def drive_rtp(chunks):
     receiver = rtp.Receiver(rtp.STATIC_FORMATS | rtp.ASTERISK_FORMATS)
     for chunk in chunks:
+        rtp.is_sign_of_life(chunk)
         with suppress(StreamdError):
             if found := rtp.parse_packet(chunk):
                 yield from receiver.push(found)
@@ -135,12 +165,43 @@ def drive_websocket(chunks):
 def drive_siprec(chunks):
     splitter, recording = sip.Splitter(), Recording()
     for chunk in chunks:
-        for found in filter(None, map(sip.parse_request, splitter.push(chunk))):
-            yield sip.response(found, 200, "tag")
-            recording.update(found)
-            yield sdp.answer(recording.streams, [2] * len(recording.streams), "127.0.0.1", 1)
-            yield recording.value("metadata:datamode")
-            yield recording.caller("not-address:agent")
+        for whole in splitter.push(chunk):
+            yield from drive_sip([whole])
+            if found := sip.parse_request(whole):
+                yield from _record(recording, found)
+
+
+def drive_sip(chunks):
+    """Each chunk is a datagram."""
+    for chunk in chunks:
+        yield sip.finished_branch(chunk)
+        if found := sip.parse_request(chunk):
+            found = found.received_from("127.0.0.2", 5070)
+            path = sip.ReturnPath(found)
+            path.refresh(found)
+            yield found.transaction, found.options("require"), sip.response(found, 200, "tag")
+            yield path.next_hop, path.bye("tag", "SIP/2.0/UDP 127.0.0.1")
+
+
+def drive_bodies(chunks):
+    """Each chunk is SDP or metadata. A fuzzer gets further with no Content-Length to match."""
+    recording = Recording(sdp.parse_offer(offer()))
+    for number, chunk in enumerate(chunks):
+        kind = "rs-metadata+xml" if chunk.startswith(b"<") else "sdp"
+        headers = [("content-type", f"application/{kind}")]
+        yield from _record(
+            recording, sip.Request("ACK" if number % 2 else "INVITE", headers, chunk)
+        )
+
+
+def _record(recording, found):
+    recording.update(found)
+    yield sdp.answer(recording.streams, [2] * len(recording.streams), "127.0.0.1", 1)
+    yield recording.value("metadata:datamode")
+    sender = None
+    with suppress(NoCaller):
+        sender = recording.sender(recording.caller("not-address:agent"))
+    yield sender, recording.conversation(sender, Conversation("one"))
 
 
 def drive_control(chunks):
@@ -151,7 +212,17 @@ def examples():
     """For each driver, input that it takes whole."""
     pcm = soundfile.read(io.BytesIO(bytes(range(256)) * 4), **_RAW, dtype="int16")[0]
     opening = b'{"callSid": "c", "sampleRate": 16000, "mixType": "stereo"}'
+    routing = [
+        "Via: SIP/2.0/TCP [::1]:5062;rport;branch=z9hG4bK1, SIP/2.0/UDP a.example;received=::1",
+        'Record-Route: <sip:127.0.0.1:5070;lr>, "b, c" <sips:u@[::1]>',
+        "Contact: <sip:sbc@127.0.0.1:5062;transport=tcp>;+sip.src",
+    ]
+    response = b"SIP/2.0 200 OK\r\nv: SIP/2.0/UDP 127.0.0.1;branch=z9hG4bK2\r\n\r\n"
+    calls = session_metadata("one", group="g"), session_metadata("two", more=stopped("one"))
+    bodies = offer(), offer("inactive", "sendonly"), *calls, partial(stopped("two"))
     return {
+        "sip": (drive_sip, [request("INVITE", headers=routing), response]),
+        "bodies": (drive_bodies, [body.encode() for body in bodies]),
         "audiosocket": (drive_audiosocket, [audiosocket(pcm, kind=0x12), message(3, b"7")]),
         "rtp": (drive_rtp, packets(g711(pcm), 64) + packets(g711(pcm), kind=9, source=8)),
         "twilio": (drive_websocket, [text.encode() for text in twilio(pcm)]),

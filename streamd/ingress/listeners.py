@@ -1,24 +1,26 @@
 """Opens the listeners that the settings turn on."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
+from typing import Any
 
 from streamd.daemon.calls import Calls
 from streamd.errors import StreamdError
 from streamd.ingress import audiosocket, siprec, websocket
-from streamd.ingress.dialogs import Dialogs
 from streamd.ingress.network import Listener
-from streamd.ingress.rtp import Ports
+from streamd.ingress.ports import Ports
+from streamd.ingress.rtp import Leases
+from streamd.ingress.sip_server import SipServer
 from streamd.settings import Settings
-from streamd.wire.requests import Lease, Reply
+from streamd.wire.requests import Lease
 
 
 @dataclass
 class Listeners:
     settings: Settings
     calls: Calls
-    ports: Ports | None = None
+    leases: Leases | None = None
     members: list[Listener] = field(default_factory=list)
     timers: list[Callable[[], None]] = field(default_factory=list)
 
@@ -29,10 +31,13 @@ class Listeners:
         self.members.append(Listener(name, self.settings, peers_key, count))
         return self.members[-1]
 
-    def lease(self, request: Lease, actor: str) -> Reply:
-        if not self.ports:
+    def lease(self, request: Lease, actor: str) -> Any:
+        """A `Reply`, or an awaitable one if no port is quiet yet."""
+        if not self.leases:
             raise StreamdError("RTP is off; set rtp to an address and a range of ports")
-        return Reply(ok=True, host=self.ports.host, port=self.ports.lease(request, actor))
+        if self.leases.ports.must_wait_for(1):
+            return self.leases.add_when_quiet(request, actor)
+        return self.leases.add(request, actor)
 
     def tick(self) -> None:
         for timer in self.timers:
@@ -43,17 +48,21 @@ class Listeners:
 async def listening(settings: Settings, calls: Calls) -> AsyncIterator[Listeners]:
     found = Listeners(settings, calls)
     async with AsyncExitStack() as stack:
+        sip_names = [name for name in ("siprec", "siprec_tls") if getattr(settings, name)]
         if settings.rtp:
-            found.ports = Ports(found.add("rtp", "rtp_peers"), calls)
-            found.timers.append(found.ports.tick)
-            stack.callback(found.ports.close)
-        if names := [name for name in ("siprec", "siprec_tls") if getattr(settings, name)]:
-            if not found.ports:
+            rtp = found.add("rtp", "rtp_peers")
+            if not sip_names:  # with SIP, each INVITE says who may send
+                rtp.require_access_control()
+            ports = stack.enter_context(closing(Ports(rtp)))
+            found.leases = stack.enter_context(closing(Leases(ports, calls)))
+            found.timers += [found.leases.tick, ports.tick]
+        if sip_names:
+            if not found.leases:
                 raise StreamdError("siprec needs rtp, the ports for its audio")
-            dialogs = Dialogs(calls, found.ports)
-            found.timers.append(dialogs.tick)
-            listeners = [found.add(name, "siprec_peers") for name in names]
-            await stack.enter_async_context(siprec.listen(listeners, dialogs, found.ports.host))
+            server = SipServer(calls, found.leases.ports)
+            found.timers.append(server.tick)
+            listeners = [found.add(name, "siprec_peers") for name in sip_names]
+            await stack.enter_async_context(siprec.listen(listeners, server))
         for name, listen in (("audiosocket", audiosocket.listen), ("websocket", websocket.listen)):
             if getattr(settings, name):
                 await stack.enter_async_context(listen(found.add(name, f"{name}_peers"), calls))

@@ -2,6 +2,7 @@
 
 import ipaddress
 import logging
+import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -142,9 +143,23 @@ class Peers:
         return bool(self._networks)
 
     def __contains__(self, host: object) -> bool:
-        address = ipaddress.ip_address(str(host).partition("%")[0])
-        address = getattr(address, "ipv4_mapped", None) or address
+        address = _address(str(host))
         return any(address in network for network in self._networks)
+
+
+def plain_address(host: str) -> str:
+    """One spelling for each IP address, so that they can be compared. ValueError if it is none."""
+    return str(_address(host))
+
+
+def udp_socket(host: str) -> socket.socket:
+    """An unbound socket of this address's family."""
+    return socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM)
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    address = ipaddress.ip_address(host.partition("%")[0])
+    return getattr(address, "ipv4_mapped", None) or address
 
 
 def _with_certificate(context: ssl.SSLContext, settings: Settings) -> ssl.SSLContext:

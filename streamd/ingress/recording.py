@@ -1,106 +1,223 @@
-"""One SIPREC recording session: its ports, and the call that its caller's stream feeds."""
+"""One SIPREC recording session: its ports, and the calls that its caller's stream carries."""
 
-import ipaddress
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from copy import copy
+from dataclasses import replace
 
 from streamd.daemon.calls import Calls
 from streamd.errors import StreamdError
-from streamd.ingress.leg import Leg
-from streamd.ingress.rtp import Inlet, Port, Ports
+from streamd.ingress.leg import LONGEST_HOLD_S, Leg
+from streamd.ingress.network import Peers, plain_address
+from streamd.ingress.ports import Port, Ports
+from streamd.ingress.rtp import Expected, RtpInput
 from streamd.wire import sdp
+from streamd.wire.media import Malformed, NewSource
 from streamd.wire.requests import check_id
 from streamd.wire.sip import Request
-from streamd.wire.siprec import NoCaller, Recording
+from streamd.wire.siprec import Conversation, NoCaller, Recording
 
 
 class Session:
+    """Most sessions carry one call. A persistent one (RFC 7866) carries one after another."""
+
     def __init__(self, calls: Calls, ports: Ports, host: str) -> None:
-        self._settings, self._calls, self._range, self._host = calls.settings, calls, ports, host
-        self.leg = Leg(calls, "siprec")
+        self._settings, self._calls, self._pool, self._host = calls.settings, calls, ports, host
         self._recording = Recording()
-        self._ports: dict[int, Port] = {}  # by the index of the m-line
-        self._inlet: Inlet | None = None
+        self._ports: dict[int, Port] = {}  # of every stream that we take, by its m-line's index
+        self._caller_input: RtpInput | None = None  # the other streams are discarded
+        self._leg = Leg(calls, "siprec")
+        self._conversation = Conversation()  # the leg's
+        self._is_between_calls, self._is_persistent, self._is_closed = True, False, False
+        self._given_id, self._calls_with_that_id = "", 0
         self._claimed: str | None = None
-        self._answer, self._version, self._signalled = b"", 0, time.monotonic()
-        self.pause: NoCaller | None = None
-        """Why there is no caller to score just now."""
+        self._sdp, self._sdp_version, self._signalled_at = b"", 0, time.monotonic()
+        self.no_caller: NoCaller | None = None
+        """Why nothing is scored just now."""
 
     @property
-    def heard(self) -> float:
-        return max(self._signalled, self._inlet.heard if self._inlet else 0)
+    def is_over(self) -> bool:
+        """A persistent session outlives a call that is ended here, for the calls that follow."""
+        return self._is_closed or (self._leg.is_over and not self._is_persistent)
 
-    def update(self, request: Request) -> bytes:
-        """Takes an INVITE or UPDATE, and returns the SDP for its 200, if that needs one."""
-        self._signalled, recording = time.monotonic(), self._recording
-        has_offer = recording.update(request)
+    @property
+    def is_silent(self) -> bool:
+        heard_at = self._caller_input.last_heard_at if self._caller_input else 0
+        if self._leg.call and not self._leg.is_over:
+            return self._leg.is_silent(max(heard_at, self._signalled_at))
+        return time.monotonic() - max(heard_at, self._signalled_at) > LONGEST_HOLD_S
+
+    def update(self, request: Request) -> bool:
+        """Takes an INVITE, an UPDATE, or an ACK with a body. Returns whether it had SDP.
+
+        If it raises, the streams stay as they were, which is what the switch assumes too.
+        """
+        self._signalled_at = time.monotonic()
+        # Audio that was sent before this request belongs to the state before it. An ACK is
+        # different: the audio that it announces may have arrived along with it.
+        if self._caller_input and request.method != "ACK":
+            self._caller_input.port.drain()
+        recording = copy(self._recording)
         try:
-            caller, self.pause = recording.caller(self._settings.siprec_caller), None
-        except NoCaller as cause:
-            # Some clients open a session with every stream inactive, and say more later.
-            if not self.leg.call and any(
-                s.is_sending and not s.is_removed for s in recording.streams
-            ):
-                raise
-            caller, self.pause = None, cause
-        self._lease_ports()
-        self._name_call()
-        self._follow(caller, has_offer)
-        return self._sdp() if has_offer or request.method == "INVITE" else b""
+            has_sdp = recording.update(request)
+            caller = self._find_caller(recording)
+            with ExitStack() as undo:
+                ports = self._take_ports(recording, undo)
+                self._follow_call(recording, caller)
+                undo.pop_all()
+        except Exception:
+            if self._recording.streams:
+                self._go_on_after_refusal(recording)
+            raise
+        self._recording, unwanted = recording, self._ports.items() - ports.items()
+        self._ports = ports
+        self._follow_caller(caller, has_sdp)
+        for _, port in unwanted:
+            self._pool.give_back(port)
+        return has_sdp
 
-    def close(self, ended_by: str) -> None:
-        self.leg.close(ended_by)
-        while self._ports:
-            self._ports.popitem()[1].close()
-
-    def _lease_ports(self) -> None:
-        wanted = {index for index, stream in enumerate(self._recording.streams) if stream.formats}
-        for index in self._ports.keys() - wanted:
-            self._ports[index].drain()
-            self._ports.pop(index).close()
-        for index in sorted(wanted - self._ports.keys()):
-            self._ports[index] = self._range.take()
-
-    def _name_call(self) -> None:
-        settings, recording = self._settings, self._recording
-        claimed = recording.value(settings.siprec_claim) if settings.siprec_claim else None
-        if not self.leg.call:
-            call_id = recording.value(settings.siprec_call_id)
-            if call_id is None:
-                raise StreamdError(f"the INVITE lacks {settings.siprec_call_id}, the call id")
-            self.leg.open(call_id, claimed)
-        elif claimed and claimed != self._claimed:
-            check_id("the speaker id", claimed)
-            self._calls.claim(self.leg.call.latest.call_id, claimed, None, "siprec")
-        self._claimed = claimed or self._claimed
-
-    def _follow(self, caller: int | None, has_offer: bool) -> None:
-        assert self.leg.call is not None
-        port = None if caller is None else self._ports[caller]
-        if self._inlet and self._inlet.port is not port:
-            self._inlet.stop()
-            self._inlet = None
-        stream = None if caller is None else self._recording.streams[caller]
-        if port and stream:
-            peers = self._range.listener.peers or self._own_addresses(stream)
-            if not self._inlet:
-                self._inlet = Inlet(self.leg, port, stream.formats, peers, self._range.listener)
-            elif has_offer:
-                port.drain()
-                self._inlet.renew(stream.formats, peers)
-        self.leg.call.hold(not (stream and stream.is_sending), by="protocol")
-
-    def _own_addresses(self, stream: sdp.Stream) -> set[str]:
-        """Without rtp_peers, audio may come from where the INVITE did, or where its SDP says."""
-        addresses = {self._host}
-        with suppress(ValueError):
-            addresses.add(str(ipaddress.ip_address(stream.address)))
-        return addresses
-
-    def _sdp(self) -> bytes:
-        streams, host = self._recording.streams, self._range.host
+    def describe(self, as_offer: bool) -> bytes:
+        """Our SDP. An offer asks for every stream, so that the switch's answer can end a hold."""
+        streams, host = self._recording.streams, self._pool.host
+        if as_offer:
+            streams = [replace(stream, is_sending=True) for stream in streams]
         ports = [port.number if (port := self._ports.get(i)) else 0 for i in range(len(streams))]
-        if sdp.answer(streams, ports, host, self._version) != self._answer:
-            self._version += 1
-            self._answer = sdp.answer(streams, ports, host, self._version)
-        return self._answer
+        if sdp.answer(streams, ports, host, self._sdp_version) != self._sdp:
+            self._sdp_version += 1
+            self._sdp = sdp.answer(streams, ports, host, self._sdp_version)
+        return self._sdp
+
+    def fail(self, error: Exception) -> str:
+        """Ends the session, and returns the cause to log."""
+        cause = self._leg.fail(error)
+        self.close()
+        return cause
+
+    def close(self) -> None:
+        self._end_call()
+        self._is_closed = True
+        while self._ports:
+            self._pool.give_back(self._ports.popitem()[1])
+
+    def _go_on_after_refusal(self, refused: Recording) -> None:
+        """Metadata that could be read is still true. Any other may have told of a new speaker."""
+        self._recording = replace(refused, streams=self._recording.streams)
+        self._withdraw_accept()
+        caller = None
+        try:
+            caller = self._find_caller(self._recording)
+            self._end_call_if_over(self._recording, caller)
+        finally:
+            self._follow_caller(caller, has_sdp=False)
+
+    def _find_caller(self, recording: Recording) -> int | None:
+        """A first INVITE must name the caller, unless it has no call or no audio for now."""
+        try:
+            caller, self.no_caller = recording.caller(self._settings.siprec_caller), None
+        except NoCaller as cause:
+            is_sending = any(s.is_sending and not s.is_removed for s in recording.streams)
+            if not self._recording.streams and is_sending and not recording.metadata.is_idle:
+                raise
+            caller, self.no_caller = None, cause
+        return caller
+
+    def _take_ports(self, recording: Recording, undo: ExitStack) -> dict[int, Port]:
+        wanted = [index for index, stream in enumerate(recording.streams) if stream.formats]
+        ports = {index: port for index, port in self._ports.items() if index in wanted}
+        for index in wanted:
+            if index not in ports:
+                ports[index] = self._pool.take()
+                undo.callback(self._pool.give_back, ports[index])
+        return ports
+
+    def _end_call_if_over(self, recording: Recording, caller: int | None) -> Conversation | None:
+        """Returns the conversation that is being recorded now, if there is one."""
+        sender = None if caller is None else recording.sender(caller)
+        now = recording.conversation(sender, self._conversation)
+        if not now and sender and not self._conversation.id and not self._is_persistent:
+            now = Conversation(caller=sender)  # the rule needs no metadata, and this has none
+        if not now or (self._leg.call and self._is_next_call(now, recording)):
+            self._is_persistent = True
+            self._end_call()
+        return now
+
+    def _follow_call(self, recording: Recording, caller: int | None) -> None:
+        """Ends, starts or continues the call, as the metadata says."""
+        before = self._conversation
+        if not (now := self._end_call_if_over(recording, caller)):
+            return
+        if self._is_between_calls:
+            self._start_call(now, recording)
+            self._conversation = now
+            return
+        if now.id not in ("", before.id) or now.caller not in (None, before.caller):
+            self._withdraw_accept()
+        self._conversation = replace(now if now.id else before, caller=now.caller or before.caller)
+        claimed = recording.latest.get(self._settings.siprec_claim)
+        if claimed and claimed != self._claimed and self._leg.call and not self._leg.is_over:
+            check_id("the speaker id", claimed)
+            self._calls.claim(self._leg.call.latest.call_id, claimed, None, "siprec")
+            self._claimed = claimed
+
+    def _is_next_call(self, now: Conversation, recording: Recording) -> bool:
+        if not now.continues(self._conversation):
+            return True
+        if not now.id:  # the metadata names no sessions, so only the site's own id can tell
+            with suppress(Malformed):
+                given_id = recording.latest.get(self._settings.siprec_call_id)
+                return given_id not in (None, self._given_id)
+        return False
+
+    def _start_call(self, conversation: Conversation, recording: Recording) -> None:
+        """A later call takes nothing from the requests of an earlier one, least of all a claim."""
+        settings, before = self._settings, self._conversation
+        value = recording.latest.get if self._leg.call else recording.value
+        given_id = value(settings.siprec_call_id) or self._given_id
+        if not given_id:
+            raise StreamdError(f"the INVITE lacks {settings.siprec_call_id}, the call id")
+        number = 1
+        if given_id == self._given_id:
+            is_resumed = conversation.id and before.id and conversation.continues(before)
+            number = self._calls_with_that_id + (not is_resumed)
+        leg, claimed = Leg(self._calls, "siprec"), value(settings.siprec_claim)
+        leg.open(given_id if number == 1 else f"{given_id}~{number}", claimed)
+        self._leg, self._claimed, self._is_between_calls = leg, claimed, False
+        self._given_id, self._calls_with_that_id = given_id, number
+
+    def _end_call(self) -> None:
+        if self._caller_input:
+            self._caller_input.stop()
+        if self._leg.call:
+            self._leg.close("stream_closed")
+        self._caller_input, self._is_between_calls = None, True
+
+    def _withdraw_accept(self) -> None:
+        if self._caller_input:
+            self._caller_input.flush()
+        self._leg.take([NewSource()])
+
+    def _follow_caller(self, caller: int | None, has_sdp: bool) -> None:
+        """Connects the caller's stream to the call, or puts the call on hold."""
+        call = None if self._leg.is_over else self._leg.call
+        port = self._ports[caller] if call and caller is not None else None
+        if self._caller_input and self._caller_input.port is not port:
+            self._withdraw_accept()
+            self._caller_input.stop()
+            self._caller_input = None
+        stream = None if caller is None else self._recording.streams[caller]
+        if port and stream and not self._caller_input:
+            port.drain()  # what came before was someone else's
+            expected = self._expected(stream)
+            self._caller_input = RtpInput(self._leg, port, expected, self._pool.listener)
+        elif stream and self._caller_input and has_sdp:
+            self._caller_input.renew(self._expected(stream))
+        if call:
+            call.hold(not (stream and stream.is_sending), by="protocol")
+
+    def _expected(self, stream: sdp.Stream) -> Expected:
+        """Without rtp_peers, audio may come from where the INVITE did, or where its SDP says."""
+        hosts, offered = [plain_address(self._host)], None
+        with suppress(ValueError):  # the SDP may have a name there, or nothing
+            offered = plain_address(stream.address), stream.port
+            hosts.append(offered[0])
+        return Expected(stream.formats, self._pool.listener.peers or Peers(hosts), offered)

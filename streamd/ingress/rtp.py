@@ -1,210 +1,195 @@
-"""UDP ports for RTP, each leased to one stream."""
+"""Takes a call's audio from an RTP port, and leases ports to senders that do not speak SIP."""
 
-import asyncio
-import ipaddress
-import itertools
-import socket
 import time
-from collections.abc import Callable, Container, Mapping
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
 
 from streamd.daemon.calls import Calls
-from streamd.daemon.live_call import LiveCall
 from streamd.errors import StreamdError
-from streamd.ingress.batching import pause_until_next_batch
 from streamd.ingress.leg import Leg
-from streamd.ingress.network import Listener, Peers
+from streamd.ingress.network import Listener, Peers, plain_address
+from streamd.ingress.ports import Peer, Port, Ports
 from streamd.wire import requests
-from streamd.wire.media import Format, Malformed
-from streamd.wire.rtp import ASTERISK_FORMATS, STATIC_FORMATS, Receiver, parse_packet
+from streamd.wire.media import Format, Malformed, NewSource
+from streamd.wire.rtp import (
+    ASTERISK_FORMATS,
+    STATIC_FORMATS,
+    Packet,
+    Receiver,
+    is_sign_of_life,
+    parse_packet,
+)
 
 _MOST_BEHIND_S = 120  # UDP cannot be slowed, so past this much waiting audio it is dropped
-_LONGEST_PACKET_BYTES = 1 << 16
 _NOT_AUDIO_PACKETS = 250  # in a row, before the call ends for its unknown codec
+_MOVING_PACKETS = 100  # that may still come from the old address after the SDP has changed it
+_REMEMBERED_SENDERS = 8
 _LONGEST_SIGNAL_BYTES = 16  # comfort noise and telephone events are shorter than any audio
 
-Peer = tuple[str, int]
+
+@dataclass(frozen=True)
+class Expected:
+    """What a lease or an SDP offer says about the stream that is to come."""
+
+    formats: Mapping[int, Format]
+    hosts: Container[str]
+    """The addresses that may send."""
+    offered: Peer | None = None
+    """The address and port in the SDP. Most switches send from there, but not all."""
+
+    def closeness(self, peer: Peer) -> tuple[bool, bool]:
+        """Whether it has the offered address, and the port too. Closer senders compare greater."""
+        if not self.offered or plain_address(peer[0]) != self.offered[0]:
+            return False, False
+        return True, peer[1] == self.offered[1]
+
+    def is_offered(self, peer: Peer) -> bool:
+        return all(self.closeness(peer))
 
 
-class Port:
-    """An even port for RTP and the next for RTCP. Without `on_packet`, packets are discarded."""
+class RtpInput:
+    """Passes one sender's audio from a port to a leg.
 
-    def __init__(self, host: str, number: int) -> None:
-        self.number = number
-        self.on_packet: Callable[[bytes, Peer, bool], None] | None = None
-        self._sockets: list[socket.socket] = []
-        with ExitStack() as failed:
-            for port in (number, number + 1):
-                family = socket.AF_INET6 if ":" in host else socket.AF_INET
-                self._sockets.append(failed.enter_context(socket.socket(family, socket.SOCK_DGRAM)))
-                self._sockets[-1].setblocking(False)
-                self._sockets[-1].bind((host, port))
-            failed.pop_all()
-        self._sockets[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
-        self.call: LiveCall | None = None
-        self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(self._sockets[1], self._read, self._sockets[1])
-        self._resume()
+    That is the first allowed sender of audio, until one comes that is closer to the SDP offer.
+    """
 
-    def drain(self) -> None:
-        """Takes what has arrived, as signalling may overtake the last packets."""
-        for _ in range(2000):
-            if not self._sockets or not self._read(self._sockets[0]):
-                return
-
-    def close(self) -> None:
-        while self._sockets:
-            self._loop.remove_reader(udp := self._sockets.pop())
-            udp.close()
-
-    def _wake(self) -> None:
-        self.drain()
-        if self._sockets:
-            pause_until_next_batch(
-                self.call, lambda: self._loop.remove_reader(self._sockets[0]), self._resume
-            )
-
-    def _resume(self) -> None:
-        if self._sockets:
-            self._loop.add_reader(self._sockets[0], self._wake)
-
-    def _read(self, udp: socket.socket) -> bool:
-        try:
-            data, peer = udp.recvfrom(_LONGEST_PACKET_BYTES)
-        except OSError:
-            return False
-        if self.on_packet:
-            self.on_packet(data, peer[:2], udp is self._sockets[0])
-        return True
-
-
-class Inlet:
-    """Feeds a leg from a port. The first allowed address to send audio is the call's."""
-
-    def __init__(
-        self,
-        leg: Leg,
-        port: Port,
-        formats: Mapping[int, Format],
-        peers: Container[str],
-        listener: Listener,
-    ) -> None:
+    def __init__(self, leg: Leg, port: Port, expected: Expected, listener: Listener) -> None:
         assert leg.call is not None
-        self.port, self.heard = port, time.monotonic()
-        self._leg, self._call, self._peers, self._listener = leg, leg.call, peers, listener
-        self._receiver = Receiver(formats)
-        self._peer: Peer | None = None
+        self.port, self.last_heard_at = port, time.monotonic()
+        self._leg, self._call, self._expected, self._listener = leg, leg.call, expected, listener
+        self._receiver = Receiver(expected.formats)
+        self._sender: Peer | None = None
+        self._turned_away: deque[Peer] = deque(maxlen=_REMEMBERED_SENDERS)
+        self._packets_until_fixed = 0  # after new SDP, while another sender may still take over
         self._not_audio = 0
         port.on_packet, port.call = self._receive, self._call
         self._call.before_end = self.flush
 
-    def renew(self, formats: Mapping[int, Format], peers: Container[str]) -> None:
-        """After a new offer the audio may come from another address."""
-        self._receiver.formats, self._peers, self._peer = formats, peers, None
-        self.heard = time.monotonic()
+    def renew(self, expected: Expected) -> None:
+        """After new SDP the audio may come from elsewhere, unless it comes from where that says."""
+        has_moved = expected.offered != self._expected.offered
+        self._expected, self._receiver.formats = expected, expected.formats
+        if has_moved:
+            self._turned_away.clear()
+        if self._sender and expected.is_offered(self._sender):
+            self._packets_until_fixed = 0
+        else:
+            self._packets_until_fixed = _MOVING_PACKETS if has_moved else 1
 
     def flush(self) -> None:
+        """Hands the call all the audio that has arrived."""
         self.port.drain()
-        self._leg.take(self._receiver.finish())
-        self._call.packets.lost += self._receiver.lost
-        self._receiver.lost = 0
+        self._finish_stream()
 
     def stop(self) -> None:
         self.flush()
-        self._call.doubt()
-        self.port.on_packet = self.port.call = None
+        self.port.on_packet = self.port.call = self._call.before_end = None
+
+    def _finish_stream(self) -> None:
+        self._leg.take(self._receiver.finish())
+        self._call.packets.lost += self._receiver.lost
+        self._call.packets.dropped += self._receiver.dropped
+        self._receiver.lost = self._receiver.dropped = 0
 
     def _receive(self, data: bytes, peer: Peer, is_rtp: bool) -> None:
-        if not is_rtp:
-            if self._peer and peer[0] == self._peer[0]:
-                self.heard = time.monotonic()
-            return
-        if peer != self._peer and (self._peer or peer[0] not in self._peers):
+        if is_rtp and peer != self._sender and not self._may_replace_sender(peer):
+            if peer not in self._turned_away:
+                self._turned_away.append(peer)
             return self._drop(peer, "not the call's address")
         try:
-            packet = parse_packet(data)
+            packet = parse_packet(data) if is_rtp else None
         except Malformed as error:  # keep-alives look like this too, so the call goes on
             return self._drop(peer, error)
-        self.heard = time.monotonic()
-        if packet and packet.payload_type in self._receiver.formats:
-            self._peer, self._not_audio = peer, 0
-        elif packet and len(packet.payload) > _LONGEST_SIGNAL_BYTES:
+        if not packet:
+            if self._sender and peer[0] == self._sender[0] and is_sign_of_life(data):
+                self.last_heard_at = time.monotonic()
+        elif self.port.is_left_over(packet, peer) and not self._expected.is_offered(peer):
+            self._drop(peer, "they continue the stream of an earlier call")
+        else:
+            self.last_heard_at = time.monotonic()
+            self._play(packet, peer)
+
+    def _may_replace_sender(self, peer: Peer) -> bool:
+        expected = self._expected
+        if peer[0] not in expected.hosts:
+            return False
+        if not self._sender or (self._packets_until_fixed > 0 and peer not in self._turned_away):
+            return True
+        return expected.closeness(peer) > expected.closeness(self._sender)
+
+    def _play(self, packet: Packet, peer: Peer) -> None:
+        if packet.payload_type in self._receiver.formats:
+            if peer != self._sender:
+                self._change_sender(peer)
+            self._not_audio = 0
+            self._packets_until_fixed -= 1
+        elif len(packet.payload) > _LONGEST_SIGNAL_BYTES:
             self._not_audio += 1
             if self._not_audio == _NOT_AUDIO_PACKETS:
                 cause = f"payload type {packet.payload_type} is not a known format"
                 self._listener.log_refusal(peer[0], self._leg.fail(Malformed(cause)))
-        if packet and self._call.is_behind(_MOST_BEHIND_S):
+        if self._call.is_behind(_MOST_BEHIND_S):
             self._drop(peer, "the daemon is behind")
-        elif packet and self._peer:
+        elif peer == self._sender:
             self._leg.take(self._receiver.push(packet))
+            if dropped := self._receiver.dropped:
+                self._receiver.dropped = 0
+                self._drop(peer, "a second stream is sent to its port", dropped)
 
-    def _drop(self, peer: Peer, cause: object) -> None:
+    def _change_sender(self, peer: Peer) -> None:
+        if self._sender:
+            self._finish_stream()
+            self._leg.take([NewSource()])
+            self._receiver = Receiver(self._expected.formats)
+        self._sender, self._packets_until_fixed = peer, 0
+
+    def _drop(self, peer: Peer, cause: object, count: int = 1) -> None:
         if not self._call.packets.dropped:
             call_id = self._call.latest.call_id
             self._listener.log_refusal(peer[0], f"call {call_id!r} drops packets: {cause}")
-        self._call.packets.dropped += 1
+        self._call.packets.dropped += count
 
 
-class Ports:
-    """The range of ports, and the leases that the control socket has made."""
+class Leases:
+    """The calls that have leased a port through the control socket."""
 
-    def __init__(self, listener: Listener, calls: Calls) -> None:
-        self.listener, self._calls, settings = listener, calls, listener.settings
-        ports = self.listener.address.ports
-        self._numbers = range(ports[0] + ports[0] % 2, ports[-1], 2)
-        if not self._numbers:
-            raise StreamdError("rtp needs an even port and the one after it for each stream")
-        # Going round gives the last call's stragglers time to stop.
-        self._turns = itertools.cycle(self._numbers)
-        self._leases: dict[Leg, Inlet] = {}
-        self.host = settings.rtp_public_host or self.listener.address.host
-        if not settings.siprec and not settings.siprec_tls:
-            listener.require_access_control()
-        try:
-            if ipaddress.ip_address(self.host).is_unspecified:
-                raise ValueError("senders cannot be told to send to every interface")
-        except ValueError as error:
-            raise StreamdError(f"rtp_public_host must be this machine's address: {error}") from None
-        with self.listener.binding():
-            self.take().close()
+    def __init__(self, ports: Ports, calls: Calls) -> None:
+        self.ports, self._calls, self._listener = ports, calls, ports.listener
+        self._inputs: dict[Leg, RtpInput] = {}
 
-    def take(self) -> Port:
-        failure = None
-        for number in itertools.islice(self._turns, len(self._numbers)):
-            try:
-                return Port(self.listener.address.host, number)
-            except OSError as error:
-                failure = error
-        raise StreamdError(f"no RTP port is free: {failure}", "overloaded")
-
-    def lease(self, request: requests.Lease, actor: str) -> int:
+    def add(self, request: requests.Lease, actor: str) -> requests.Reply:
         formats = STATIC_FORMATS | ASTERISK_FORMATS
         formats |= {number: Format.parse(name) for number, name in request.formats.items()}
-        self.listener.check_access_control(self.listener.settings)
-        peers = self.listener.peers or Peers(["127.0.0.0/8", "::1"])
+        self._listener.check_access_control(self._listener.settings)
+        hosts = self._listener.peers or Peers(["127.0.0.0/8", "::1"])
         if request.peer:
             try:
-                if request.peer not in peers:
+                if request.peer not in hosts:
                     raise ValueError("it is not in rtp_peers")
-                peers = Peers([request.peer])
+                hosts = Peers([request.peer])
             except ValueError as error:
                 raise StreamdError(f"peer: {error}") from None
-        leg, port = Leg(self._calls, actor), self.take()
+        leg, port = Leg(self._calls, actor), self.ports.take()
         try:
             leg.open(request.call_id, request.speaker_id, request.false_accept)
         except StreamdError:
-            port.close()
+            self.ports.give_back(port)
             raise
-        self._leases[leg] = Inlet(leg, port, formats, peers, self.listener)
-        return port.number
+        self._inputs[leg] = RtpInput(leg, port, Expected(formats, hosts), self._listener)
+        return requests.Reply(ok=True, host=self.ports.host, port=port.number)
+
+    async def add_when_quiet(self, request: requests.Lease, actor: str) -> requests.Reply:
+        await self.ports.wait_for(1)
+        return self.add(request, actor)
 
     def tick(self) -> None:
-        for leg, inlet in list(self._leases.items()):
-            if leg.is_silent(inlet.heard):
-                self.listener.log_refusal(self.host, leg.fail(TimeoutError()))
+        for leg, rtp in list(self._inputs.items()):
+            if leg.is_silent(rtp.last_heard_at):
+                self._listener.log_refusal(self.ports.host, leg.fail(TimeoutError()))
             if leg.is_over:
-                self._leases.pop(leg).port.close()
+                self.ports.give_back(self._inputs.pop(leg).port)
 
     def close(self) -> None:
-        while self._leases:
-            self._leases.popitem()[1].port.close()
+        while self._inputs:
+            self.ports.give_back(self._inputs.popitem()[1].port)

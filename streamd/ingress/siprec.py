@@ -1,25 +1,27 @@
-"""Listens for SIPREC over UDP, TCP and TLS."""
+"""Moves SIPREC's messages over UDP, TCP and TLS."""
 
 import asyncio
+import ipaddress
 import re
+import ssl
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from functools import cache, partial
 
 from streamd.errors import StreamdError
-from streamd.ingress.dialogs import Dialogs, Link
-from streamd.ingress.network import Listener
+from streamd.ingress.dialog import Flow
+from streamd.ingress.network import Address, Listener, plain_address, udp_socket
+from streamd.ingress.sip_server import SipServer
 from streamd.ingress.tcp import listen_tcp
 from streamd.wire import sip
 from streamd.wire.media import Malformed
 
 _IDLE_CONNECTION_S = 600
+_DEFAULT_PORTS = {"TCP": 5060, "TLS": 5061}
 
 
 @asynccontextmanager
-async def listen(
-    listeners: list[Listener], dialogs: Dialogs, public_host: str
-) -> AsyncIterator[None]:
+async def listen(listeners: list[Listener], server: SipServer) -> AsyncIterator[None]:
     kind, _, pattern = listeners[0].settings.siprec_caller.partition(":")
     if not kind:
         raise StreamdError("siprec needs siprec_caller, the rule that picks the caller's stream")
@@ -27,58 +29,83 @@ async def listen(
         re.compile(pattern if kind.endswith("address") else "")
     except re.error as error:
         raise StreamdError(f"siprec_caller: {error}") from None
-    host = f"[{public_host}]" if ":" in public_host else public_host
     async with AsyncExitStack() as stack:
-        stack.callback(dialogs.close)
         for listener in listeners:
             listener.require_access_control()
-            transport = "tls" if listener.name == "siprec_tls" else "tcp"
-            address = listener.address.host, listener.address.ports[0]
-            uri = f"sip:streamd@{host}:{address[1]}"
-            tls = listener.tls() if transport == "tls" else None
-            handle = partial(_serve_connection, dialogs, listener, f"{uri};transport={transport}")
-            await stack.enter_async_context(listen_tcp(listener, handle, tls))
+            tls = listener.tls() if listener.name == "siprec_tls" else None
+            serve = partial(_serve_connection, server, listener)
+            await stack.enter_async_context(listen_tcp(listener, serve, tls))
             if not tls:
                 with listener.binding():
                     udp, _ = await asyncio.get_running_loop().create_datagram_endpoint(
-                        partial(_Datagrams, dialogs, listener, uri), address
+                        partial(_Datagrams, server, listener),
+                        (listener.address.host, listener.address.ports[0]),
                     )
                 stack.callback(udp.close)
+        stack.push_async_callback(server.close)  # runs first, since its BYEs need the sockets
         yield
 
 
 class _Datagrams(asyncio.DatagramProtocol):
-    def __init__(self, dialogs: Dialogs, listener: Listener, contact: str) -> None:
-        self._dialogs, self._listener, self._contact = dialogs, listener, contact
+    def __init__(self, server: SipServer, listener: Listener) -> None:
+        self._server, self._listener = server, listener
 
     def connection_made(self, transport: asyncio.DatagramTransport) -> None:  # type: ignore[override]
         self._transport = transport
 
     def datagram_received(self, data: bytes, peer: tuple[str, int]) -> None:
-        try:
-            if self._listener.allows(peer[0]) and (request := sip.parse_request(data)):
-                # Answers go where the request came from, never to an address that it names.
-                send = partial(self._transport.sendto, addr=peer)
-                self._dialogs.receive(request, Link(self._listener, peer[0], self._contact, send))
-        except Malformed as error:
-            self._listener.log_refusal(peer[0], error)
+        listener, host = self._listener, peer[0]
+
+        async def send_request(request: bytes, hop: sip.Hop | None) -> None:
+            # A hop with another address is behind NAT, so its port would not reach it either.
+            port = hop.port if hop and hop.host == plain_address(host) else None
+            self._transport.sendto(request, (host, port or peer[1], *peer[2:]))
+
+        if listener.allows(host):
+            own_address = _own_address(listener, _local_host(listener.address.host, peer))
+            # Responses go where the request came from, never to an address that it names.
+            respond = partial(self._transport.sendto, addr=peer)
+            flow = Flow(listener, "UDP", host, peer[1], own_address, respond, send_request)
+            self._server.receive(data, flow)
 
 
 async def _serve_connection(
-    dialogs: Dialogs,
+    server: SipServer,
     listener: Listener,
-    contact: str,
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
     host: str,
 ) -> None:
     """One connection carries many dialogs, and they outlive it."""
+    transport = "TLS" if listener.name == "siprec_tls" else "TCP"
+    local, peer = writer.get_extra_info("sockname"), writer.get_extra_info("peername")
+    if not local or not peer:  # a TLS connection forgets them as soon as it is lost
+        return
+    local_host, port = local[0], peer[1]
 
     def send(data: bytes) -> None:
         if not writer.is_closing():
             writer.write(data)
 
-    link, splitter = Link(listener, host, contact, send), sip.Splitter()
+    async def send_request(request: bytes, hop: sip.Hop | None) -> None:
+        if not writer.is_closing():
+            return send(request)
+        if not hop:
+            raise ConnectionError("the connection has closed, and the INVITE had no Contact")
+        new_reader, new_writer = await asyncio.open_connection(
+            host,
+            hop.port or _DEFAULT_PORTS[transport],
+            local_addr=(local_host, 0),
+            ssl=_client_tls() if transport == "TLS" else None,
+            server_hostname=hop.host if transport == "TLS" else None,
+        )
+        with closing(new_writer):
+            new_writer.write(request)
+            await _serve_connection(server, listener, new_reader, new_writer, host)
+
+    own_address = _own_address(listener, local_host)
+    flow = Flow(listener, transport, host, port, own_address, send, send_request)
+    splitter = sip.Splitter()
     while True:
         try:
             async with asyncio.timeout(_IDLE_CONNECTION_S):
@@ -87,15 +114,48 @@ async def _serve_connection(
             if not data:
                 return
             if data == b"\r\n\r\n":
-                send(b"\r\n")  # RFC 5626, section 3.5.1
+                send(b"\r\n")  # the answer to a keep-alive (RFC 5626, section 3.5.1)
             for message in splitter.push(data):
-                try:
-                    if request := sip.parse_request(message):
-                        dialogs.receive(request, link)
-                except Malformed as error:
-                    listener.log_refusal(host, error)
+                server.receive(message, flow)
         except TimeoutError:
-            if reader.exception() or not dialogs.uses(link):
+            if reader.exception() or not server.uses(flow):
                 return
         except Malformed as error:  # where the next message starts is no longer known
-            return listener.log_refusal(host, error)
+            return flow.log_refusal(error)
+
+
+def _own_address(listener: Listener, local_host: str) -> str:
+    """HOST:PORT for Contact and Via: where the request arrived, unless that is behind NAT."""
+    host, public = plain_address(local_host), listener.settings.rtp_public_host
+    rtp_host = plain_address(Address.parse(listener.settings.rtp).host)
+    # With RTP on every interface, rtp_public_host may instead just pick the one for media.
+    if public and (rtp_host == host or (_is_wildcard(rtp_host) and not _is_local(public))):
+        host = public
+    return f"{f'[{host}]' if ':' in host else host}:{listener.address.ports[0]}"
+
+
+def _local_host(bound_host: str, peer: tuple[str, int]) -> str:
+    """The address that our datagrams to this peer come from."""
+    if _is_wildcard(bound_host):
+        with suppress(OSError), udp_socket(bound_host) as probe:
+            probe.connect(peer)  # this only looks up the route, and sends nothing
+            return str(probe.getsockname()[0])
+    return bound_host
+
+
+@cache
+def _is_local(host: str) -> bool:
+    with suppress(OSError), udp_socket(host) as probe:
+        probe.bind((host, 0))
+        return True
+    return False
+
+
+def _is_wildcard(host: str) -> bool:
+    return ipaddress.ip_address(host).is_unspecified
+
+
+@cache
+def _client_tls() -> ssl.SSLContext:
+    """Made once, because loading the system's certificates is slow."""
+    return ssl.create_default_context()

@@ -1,14 +1,15 @@
-"""A recording client's SDP offer, and our answer (RFC 3264, RFC 7866)."""
+"""A recording client's SDP, and ours (RFC 3264, RFC 7866)."""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from streamd.wire.media import Format, Malformed
 from streamd.wire.rtp import STATIC_FORMATS
 
 _MOST_STREAMS = 16
+_PLAIN_RTP = ("RTP/AVP", "RTP/AVPF")  # AVPF only adds RTCP feedback, which a receiver need not send
 
 
 @dataclass(frozen=True)
@@ -20,16 +21,21 @@ class Stream:
     types: Sequence[str]
     names: dict[str, str]
     """The rtpmap of each payload type that has one."""
-    is_removed: bool
     is_sending: bool
     label: str
     address: str
+    port: int
+    """With `address`, where the client would receive. Most clients also send from there."""
+
+    @property
+    def is_removed(self) -> bool:
+        return self.port == 0
 
     @property
     def formats(self) -> dict[int, Format]:
         """Those that we can decode. A stream that we cannot take has none."""
         found = {}
-        if self.kind == "audio" and self.transport == "RTP/AVP" and not self.is_removed:
+        if self.kind == "audio" and self.transport in _PLAIN_RTP and not self.is_removed:
             for number in (int(kind) for kind in self.types if re.fullmatch("[0-9]{1,3}", kind)):
                 if str(number) in self.names:
                     with suppress(Malformed):
@@ -48,6 +54,8 @@ def parse_offer(text: str) -> list[Stream]:
         words = section.partition("\n")[0].split()
         if len(words) < 4:
             raise Malformed("an SDP m-line is incomplete")
+        if not (port := re.fullmatch("([0-9]{1,5})(/[0-9]+)?", words[1])):
+            raise Malformed("an SDP m-line's port is not a number")
         both = section + "\n" + session  # so the stream's own lines are found first
         address = _first(r"c=IN IP[46] ([^\s/]+)", both)
         direction = _first("a=(sendonly|sendrecv|recvonly|inactive)", both)
@@ -57,17 +65,28 @@ def parse_offer(text: str) -> list[Stream]:
                 transport=words[2],
                 types=words[3:],
                 names=dict(re.findall(r"(?m)^a=rtpmap:(\S+) +(\S+)", section)),
-                is_removed=words[1] == "0",
                 is_sending=direction not in ("recvonly", "inactive"),
                 label=_first(r"a=label: *(\S+)", section),
                 address=address,
+                port=int(port[1]),
             )
         )
     return streams
 
 
+def parse_answer(text: str, offered: Sequence[Stream]) -> list[Stream]:
+    """The streams after the client's answer to our offer. Our offer's formats and labels stay."""
+    answered = parse_offer(text)
+    if len(answered) != len(offered):
+        raise Malformed(f"the SDP answer has {len(answered)} m-lines for {len(offered)} offered")
+    return [
+        replace(old, is_sending=new.is_sending, address=new.address, port=old.port and new.port)
+        for old, new in zip(offered, answered, strict=True)
+    ]
+
+
 def answer(streams: Sequence[Stream], ports: Sequence[int], host: str, version: int) -> bytes:
-    """Every m-line in order. Port 0 declines one."""
+    """Our SDP, with every m-line in order. Port 0 declines one."""
     address = f"IN IP{6 if ':' in host else 4} {host}"
     lines = ["v=0", f"o=streamd 1 {version} {address}", "s=-", f"c={address}", "t=0 0"]
     for stream, port in zip(streams, ports, strict=True):

@@ -5,48 +5,121 @@ SIPREC has no role for the caller, so nothing is guessed: a rule picks one strea
 
 import re
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 from streamd.errors import StreamdError
 from streamd.wire.media import Malformed
 from streamd.wire.metadata import Metadata, Participant, body_parts
-from streamd.wire.sdp import Stream, parse_offer
+from streamd.wire.sdp import Stream, parse_answer, parse_offer
 from streamd.wire.sip import Request
+
+_MOST_HEADERS = 200
 
 
 class NoCaller(StreamdError):
-    pass
+    """The site's rule picks no stream that can be scored."""
+
+
+@dataclass(frozen=True)
+class Sender:
+    """Whose audio a stream carries. Without metadata, only the label tells senders apart."""
+
+    label: str
+    participant_id: str = ""
+    addresses: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """One telephone call, which RFC 7865 calls a communication session.
+
+    A persistent recording session carries one after another. The id is empty if none was given.
+    """
+
+    id: str = ""
+    group: str = ""
+    """Shared by the parts of a call that was transferred."""
+    caller: Sender | None = None
+
+    def continues(self, earlier: "Conversation") -> bool:
+        """Whether it is the same call, as far as the metadata tells."""
+        if self.id == earlier.id:
+            return True
+        if self.id and earlier.id and not (self.group and self.group == earlier.group):
+            return False
+        now, before = (c.addresses if c else None for c in (self.caller, earlier.caller))
+        return not now or not before or now == before
+
+
+@dataclass
+class Values:
+    """The headers and metadata fields from which settings read ids and addresses."""
+
+    headers: dict[str, str] = field(default_factory=dict)
+    fields: dict[str, set[str]] = field(default_factory=dict)
+
+    def get(self, source: str) -> str | None:
+        """The value of `header:NAME` or `metadata:NAME`."""
+        kind, _, name = source.partition(":")
+        if kind == "header":
+            return self.headers.get(name.lower()) or None
+        values = self.fields.get(name, set())
+        if len(values) > 1:
+            raise Malformed(f"the metadata has {len(values)} different values for {name}")
+        return next(iter(values), None)
 
 
 @dataclass
 class Recording:
-    """What a session's requests have said so far."""
+    """What a recording session's requests have said so far."""
 
     streams: Sequence[Stream] = ()
     metadata: Metadata = field(default_factory=Metadata)
     headers: dict[str, str] = field(default_factory=dict)
+    latest: Values = field(default_factory=Values)
+    """What the last request said by itself."""
 
     def update(self, request: Request) -> bool:
-        """Whether the request made an offer."""
+        """Returns whether the request has SDP, which in an ACK is the answer to our offer.
+
+        The metadata and the SDP are each taken whole or not at all, and into new objects.
+        """
+        self.latest = Values(dict(reversed(request.headers)))
+        self.headers = dict(list((self.headers | self.latest.headers).items())[-_MOST_HEADERS:])
         sdp, xml = body_parts(request)
         if xml:
-            self.metadata.update(xml)
+            metadata = deepcopy(self.metadata)
+            self.latest.fields, self.metadata = metadata.update(xml), metadata
         if sdp:
-            self.streams = parse_offer(sdp)
+            is_answer = request.method == "ACK"
+            self.streams = parse_answer(sdp, self.streams) if is_answer else parse_offer(sdp)
         elif not self.streams:
             raise Malformed("the INVITE has no SDP")
-        self.headers = dict(list((self.headers | dict(reversed(request.headers))).items())[-200:])
         return bool(sdp)
 
     def value(self, source: str) -> str | None:
-        """Of `header:NAME` or `metadata:NAME`."""
-        kind, _, name = source.partition(":")
-        if kind == "header":
-            return self.headers.get(name.lower()) or None
-        values = self.metadata.fields.get(name, set())
-        if len(values) > 1:
-            raise Malformed(f"the metadata has {len(values)} different values for {name}")
-        return next(iter(values), None)
+        """The last value that any request gave for `header:NAME` or `metadata:NAME`."""
+        return Values(self.headers, self.metadata.fields).get(source)
+
+    def sender(self, index: int) -> Sender:
+        label = self.streams[index].label
+        for party in self.metadata.senders(label):
+            return Sender(label, party.id, frozenset(party.addresses))
+        return Sender(label)
+
+    def conversation(self, caller: Sender | None, present: Conversation) -> Conversation | None:
+        """The caller's; failing that the `present` one, or the newest. None between calls."""
+        sessions = self.metadata.sessions
+        if not sessions:
+            return None if self.metadata.is_idle else Conversation(caller=caller)
+        party = self.metadata.participants.get(caller.participant_id) if caller else None
+        if party and party.sessions:
+            chosen = party.sessions[-1]
+        else:
+            is_same = present.id in sessions and (not caller or caller == present.caller)
+            chosen = present.id if is_same else list(sessions)[-1]
+        return Conversation(chosen, sessions[chosen], caller)
 
     def caller(self, rule: str) -> int:
         """The index of the caller's stream."""
@@ -67,7 +140,9 @@ class Recording:
         if not senders and self.metadata.has_associations:
             raise NoCaller("no participant sends on the caller's stream")
         if not stream.formats:
-            raise NoCaller("the caller's stream is not RTP/AVP with PCMU, PCMA, G722 or L16")
+            raise NoCaller(
+                "the caller's stream is not RTP/AVP or AVPF with PCMU, PCMA, G722 or L16"
+            )
         return chosen[0]
 
     def _fits(self, kind: str, wanted: str, index: int, stream: Stream) -> bool:
