@@ -459,8 +459,20 @@ SECOND = {"session": "two", "caller": "d", "address": "+4421"}
         [partial(stopped("one")), session_metadata(**SECOND, mode="partial")],
         [IDLE, session_metadata(**SECOND)],
         [IDLE, metadata()],
+        [IDLE, session_metadata("one", "d", "+4421")],
+        [partial('<stream stream_id="one2" session_id="two"><label>2</label></stream>')],
     ],
-    ids=["replaced", "same number", "same group", "partial", "stop first", "idle", "no sessions"],
+    ids=[
+        "replaced",
+        "same number",
+        "same group",
+        "partial",
+        "stop first",
+        "idle",
+        "no sessions",
+        "session id used again",
+        "only the stream",
+    ],
 )
 def test_each_call_of_a_persistent_session_has_its_own_id_and_claim(node, sbc, udp, updates):
     send_udp(speech("A"), caller := invite(sbc, parts(xml=session_metadata("one", group="g"))), udp)
@@ -478,6 +490,14 @@ def test_without_sessions_a_new_value_of_the_id_is_a_new_call(start, stack):
     for headers in (["X-Call: 1", "X-Customer: ann"], [], ["X-Call: 1"], ["X-Call: 2"]):
         invite(sbc, headers=headers)
     assert stories(node) == [("1", "ann", []), ("2", None, [])]
+
+
+def test_a_recording_that_resumes_keeps_its_id_and_another_session_leaves_it_alone(node, sbc):
+    invite(sbc, parts(xml=session_metadata("one")))
+    for update in (partial(stopped("one")), session_metadata("one"), partial('<session id="2"/>')):
+        sbc.ask("UPDATE", only_metadata(update))
+    calls = [(call.latest.call_id, call.ended_by) for call in node.calls]
+    assert calls == [("id", "stream_closed"), ("id", None)]
 
 
 def test_a_transfer_within_a_group_is_the_same_call(node, sbc, udp):

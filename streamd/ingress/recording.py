@@ -177,7 +177,12 @@ class Session:
             raise StreamdError(f"the INVITE lacks {settings.siprec_call_id}, the call id")
         number = 1
         if given_id == self._given_id:
-            is_resumed = conversation.id and before.id and conversation.continues(before)
+            is_resumed = (  # a client may pause its recording by ending the session for a while
+                conversation.id
+                and before.id
+                and conversation.continues(before)
+                and conversation.may_have_caller_of(before)
+            )
             number = self._calls_with_that_id + (not is_resumed)
         leg, claimed = Leg(self._calls, "siprec"), value(settings.siprec_claim)
         leg.open(given_id if number == 1 else f"{given_id}~{number}", claimed)

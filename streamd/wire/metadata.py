@@ -23,7 +23,7 @@ class Participant:
     sends: set[str] = field(default_factory=set)
     """The ids of streams."""
     sessions: list[str] = field(default_factory=list)
-    """The ids of the communication sessions that it is in, the latest last."""
+    """The ids of the communication sessions that it is in."""
     is_calling: bool = False
     """Oracle's callingParty."""
 
@@ -37,6 +37,8 @@ class Metadata:
     participants: dict[str, Participant] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     """By the stream's id."""
+    sessions_by_label: dict[str, str] = field(default_factory=dict)
+    """The communication session that each stream was last said to belong to."""
     fields: dict[str, set[str]] = field(default_factory=dict)
     """The values of every element and attribute, by its name without a namespace."""
     has_associations: bool = False
@@ -53,6 +55,7 @@ class Metadata:
         mode = next((e for e in root if _name(e.tag).lower() == "datamode"), None)
         if mode is None or _text(mode) != "partial":
             self.sessions, self.participants, self.labels, self.fields = {}, {}, {}, {}
+            self.sessions_by_label = {}
         self._read_streams(root)
         self._read_participants(root)
         ended = self._read_sessions(root)
@@ -78,6 +81,9 @@ class Metadata:
         for stream in _all(root, "stream"):
             for label in _all(stream, "label"):
                 self.labels[_id(stream, "stream_id")] = _text(label)
+                self.sessions_by_label[_text(label)] = _session_of(stream)
+        labels = set(self.labels.values())
+        self.sessions_by_label = {k: v for k, v in self.sessions_by_label.items() if k in labels}
 
     def _read_participants(self, root: Element) -> None:
         sends: dict[str, set[str]] = {}

@@ -48,6 +48,10 @@ class Conversation:
             return True
         if self.id and earlier.id and not (self.group and self.group == earlier.group):
             return False
+        return self.may_have_caller_of(earlier)
+
+    def may_have_caller_of(self, earlier: "Conversation") -> bool:
+        """False if both callers' addresses are known, and differ."""
         now, before = (c.addresses if c else None for c in (self.caller, earlier.caller))
         return not now or not before or now == before
 
@@ -109,16 +113,19 @@ class Recording:
         return Sender(label)
 
     def conversation(self, caller: Sender | None, present: Conversation) -> Conversation | None:
-        """The caller's; failing that the `present` one, or the newest. None between calls."""
-        sessions = self.metadata.sessions
+        """The newest that the caller is in, or else the newest of all. None between calls.
+
+        While no stream is the caller's, the `present` one is kept for as long as it lasts.
+        """
+        metadata, sessions = self.metadata, self.metadata.sessions
         if not sessions:
-            return None if self.metadata.is_idle else Conversation(caller=caller)
-        party = self.metadata.participants.get(caller.participant_id) if caller else None
-        if party and party.sessions:
-            chosen = party.sessions[-1]
-        else:
-            is_same = present.id in sessions and (not caller or caller == present.caller)
-            chosen = present.id if is_same else list(sessions)[-1]
+            return None if metadata.is_idle else Conversation(caller=caller)
+        fitting = {present.id}
+        if caller:
+            party = metadata.participants.get(caller.participant_id)
+            fitting = {metadata.sessions_by_label.get(caller.label, "")}
+            fitting.update(party.sessions if party else ())
+        chosen = ([session for session in sessions if session in fitting] or list(sessions))[-1]
         return Conversation(chosen, sessions[chosen], caller)
 
     def caller(self, rule: str) -> int:
