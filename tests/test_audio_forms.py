@@ -138,6 +138,14 @@ def test_a_stale_size_hides_nothing(read, encoded, size, suffix, field, layout):
     np.testing.assert_array_equal(read(data), both)
 
 
+@pytest.mark.parametrize("options", ["-t wav -e gsm-full-rate", "-t aiff", "-t au", "-t sph"])
+def test_the_lengths_that_sox_makes_up_for_a_pipe_are_not_believed(read, options):
+    needs("sox")
+    command = f"sox -V0 -t s16 -r 8000 -c 1 - {options} -".split()
+    piped = subprocess.run(command, input=FIRST.tobytes(), capture_output=True, check=True)
+    assert_holds(read(piped.stdout), FIRST)
+
+
 def test_a_stale_count_hides_nothing(forms, read):
     flac, mp3 = bytearray(forms["a.flac"]), bytearray(forms["vbr.mp3"])
     struct.pack_into(">I", flac, 22, 8000)
@@ -184,6 +192,11 @@ def test_any_damage_gives_audio_or_a_refusal(forms, read):
             except StreamdError:
                 refused += 1
     assert refused > len(forms)
+
+
+def test_a_chunk_of_an_absurd_size_is_refused(forms, read):
+    with pytest.raises(StreamdError, match="cut off"):
+        read(forms["a.w64"][:56] + b"\xff" * 8 + forms["a.w64"][64:])
 
 
 def test_limits_are_refused_from_the_header(tmp_path, encoded):

@@ -73,14 +73,14 @@ def test_every_consent_reference_of_a_speaker_is_kept(tmp_path):
 
 @pytest.mark.parametrize("column", ["Consent ref", "concent", "caller_channel", "chanel", "file 2"])
 def test_a_column_that_was_meant_to_be_read_stops_the_import(tmp_path, column):
-    with pytest.raises(StreamdError, match=f"{column.lower()}' is not understood"):
+    with pytest.raises(StreamdError, match=f"{column}' is not understood"):
         imported(listed(tmp_path, f"speaker,file,{column}\na,a.wav,1\n"))
     assert not (tmp_path / "results.csv").exists()
 
 
 def test_other_columns_are_named(tmp_path, caplog):
     read_recordings(listed(tmp_path, "speaker,file,Branch\na,a.wav,Leeds\n"), to_enrol=True)
-    assert "'branch'" in caplog.text
+    assert "'Branch'" in caplog.text
 
 
 def test_a_part_may_lie_beyond_what_the_header_knows(tmp_path):

@@ -16,6 +16,7 @@ from streamd_pipeline.units import SAMPLE_RATE, Floats, Pcm, to_pcm
 _LONGEST_HOURS, _LOWEST_RATE, _HIGHEST_RATE, _MOST_CHANNELS = 12, 4000, 384_000, 32
 _OTHER_FORMATS = "wv,mpegts,ac3,eac3"
 """What FFmpeg may find by itself. Playlists, which name other files, are not among them."""
+_STEADY_FORMATS = ("wav", "w64", "aiff", "caf", "au", "nistsphere", "mulaw", "alaw", "s16le")
 _NOT_AUDIO = (
     "not audio that can be read: it has no header of a known format; use WAV, FLAC, MP3, M4A, Ogg "
     "or WebM, or name a headerless file .ul, .al, .gsm, .g722, .sln or .sln16"
@@ -50,7 +51,7 @@ def seconds_in_headers(data: Data, suffix: str) -> float:
     total = 0.0
     for piece in pieces(data, suffix):
         with _opened(data, piece) as container:
-            total += (container.duration or 0) / av.time_base
+            total += _expected_s(container, piece)
     return total
 
 
@@ -137,9 +138,18 @@ def _opened(data: Data, piece: Piece) -> Iterator[InputContainer]:
                 raise BadAudio("its audio is in a codec that cannot be read")
             if stream.codec_context.sample_rate:
                 _check_form(stream.codec_context.sample_rate, stream.codec_context.channels)
-        if piece.format != "ogg":  # a capture of a live stream counts from the stream's start
-            _check_length(_declared_s(container))
+        _check_length(_expected_s(container, piece))
         yield container
+
+
+def _expected_s(container: InputContainer, piece: Piece) -> float:
+    """The length as far as it can be told without decoding, or else 0."""
+    if piece.format in _STEADY_FORMATS:  # their headers may hold a placeholder for the length
+        bit_rate = container.streams.audio[0].codec_context.bit_rate
+        return 8 * (piece.end - piece.start) / bit_rate if bit_rate else 0
+    if piece.format == "ogg" and container.start_time:  # a capture from within a live stream
+        return 0
+    return _declared_s(container)
 
 
 def _declared_s(container: InputContainer) -> float:

@@ -36,6 +36,7 @@ class _Chunks:
 
     def end_of(self, data: Data, at: int) -> int:
         size = int.from_bytes(data[at + self.name_bytes : at + self.header_bytes], self.order)
+        size = min(size, 1 << 62)  # so that it is still an index
         return at + max(self.header_bytes, size + self.header_bytes * (not self.size_counts_header))
 
     def padded(self, start: int, end: int) -> int:

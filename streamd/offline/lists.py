@@ -92,7 +92,7 @@ def read_recordings(source: Path, to_enrol: bool = False) -> list[Entry]:
     table, entries = _Table(source, ["file", "speaker"] if to_enrol else ["file"]), []
     for row in table.rows():
         if to_enrol and not entries:
-            _name_unread_columns(source, list(row))
+            _name_unread_columns(source, table.titles)
         speaker, session, sex, line, consent = (row.get(name, "") for name in _LABELS)
         entry = Entry((), speaker, session, sex, line, consent)
         try:
@@ -186,20 +186,18 @@ def _channel(cell: str) -> int:
     return _SIDES.get(cell.lower(), 0)
 
 
-def _name_unread_columns(source: Path, names: Sequence[str]) -> None:
-    """One that was probably meant to be read stops the import, which could not be done again."""
-    unread = [name for name in names if name and name not in (*_LABELS, "file", "channel")]
-    for wanted in sorted({"consent", "channel"} - set(names)):
-        alike = [name for name in unread if wanted in name]
-        for name in alike or difflib.get_close_matches(wanted, unread, cutoff=0.8):
-            raise StreamdError(
-                f"{source}: the column {name!r} is not understood; name it {wanted}, or remove it"
-            )
-    for name in unread:
-        if re.fullmatch(r"file\W*_?\d+", name):
-            raise StreamdError(
-                f"{source}: the column {name!r} is not understood; give each file a row of its own"
-            )
+def _name_unread_columns(source: Path, titles: Sequence[str]) -> None:
+    """One that was probably meant to be read stops the import: enrolments are not easily redone."""
+    names = [title.lower() for title in titles]
+    unread = [title for title in titles if title.lower() not in ("", "file", "channel", *_LABELS)]
+    for title in unread:
+        problem, name = f"{source}: the column {title!r} is not understood", title.lower()
+        if re.fullmatch(r"file[ _-]?\d+", name):
+            raise StreamdError(f"{problem}; give each file a row of its own")
+        for wanted in ("consent", "channel"):
+            is_alike = wanted in name or difflib.get_close_matches(name, [wanted], cutoff=0.8)
+            if is_alike and wanted not in names:
+                raise StreamdError(f"{problem}; name it {wanted}, or remove it")
     if unread:
         log.warning(
             "%s: these columns are not understood, and are not imported: %s",
@@ -216,6 +214,8 @@ class _Table:
         self._problems: list[str] = []
         self._files: dict[str, tuple[Path, float]] = {}
         self._line = self._count = 0
+        self.titles: list[str] = []
+        """The header as it was written. In a row, the names are in lower case."""
 
     def rows(self) -> Iterator[dict[str, str]]:
         try:
@@ -265,7 +265,8 @@ class _Table:
         for number, line in enumerate(lines[:20], 1):
             for delimiter in "\t,;":
                 cells = csv.reader([line[:9999]], delimiter=delimiter, skipinitialspace=True)
-                names = [name.strip().lower() for name in next(cells, [])]
+                self.titles = [title.strip() for title in next(cells, [])]
+                names = [title.lower() for title in self.titles]
                 if set(self._required) <= set(names):
                     if twice := [name for name in names if name and names.count(name) > 1]:
                         raise StreamdError(f"{self._path}, line {number}: two {twice[0]} columns")

@@ -70,6 +70,7 @@ async def _decode(file: IO[bytes], suffix: str, channel: int | None) -> bytes:
     finally:
         with suppress(ProcessLookupError):
             process.kill()
+        await process.communicate()
     if process.returncode == REFUSED:
         raise StreamdError(output.decode().replace("--channel", "channel"), "bad_audio")
     if process.returncode:
