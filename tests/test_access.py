@@ -1,5 +1,6 @@
 """Keys and roles, over CURVE and HTTP, and the sockets that a group may use."""
 
+import asyncio
 import json
 import stat
 from contextlib import closing
@@ -14,9 +15,11 @@ from openapi_spec_validator import validate
 
 from streamd.access import Keys, Role
 from streamd.client import Client
+from streamd.daemon.sockets import Sockets
 from streamd.demo import VOICES
 from streamd.demo.launch import launched
 from streamd.home import Home
+from streamd.settings import Settings
 from streamd.web.routes import ROUTES
 from support import HOST, free_ports, http, refused, short_folder, streamd, until, voice
 
@@ -67,6 +70,28 @@ def test_each_role_can_do_its_part_and_no_more(site):
                 attempt()
         pbx.end("tcp")
         assert list(admin.audit("allison"))[-1].actor == "key calls"
+
+
+def test_neither_end_of_a_remote_connection_sends_zeromq_heartbeats(site):
+    """One that times out on a full queue aborts the whole process."""
+
+    async def options_of_the_daemon():
+        control, feed = (f"{HOST}:{port}" for port in free_ports(2))
+        sockets = Sockets(Settings(control_tcp=control, feed_tcp=feed), site.keys)
+        with closing(sockets):
+            bound = {"control_tcp": zmq.ROUTER, "feed_tcp": zmq.XPUB}
+            for setting, kind in bound.items():
+                sockets.bind_curve(socket := sockets.context.socket(kind), setting)
+                options.append((socket.heartbeat_ivl, socket.tcp_keepalive))
+
+    with (
+        site.remote("read") as reader,
+        reader.node.control() as control,
+        reader.node.feed(site.feed_tcp) as feed,
+    ):
+        options = [(socket.heartbeat_ivl, socket.tcp_keepalive) for socket in (control, feed)]
+    asyncio.run(options_of_the_daemon())
+    assert options == [(0, 1)] * 4
 
 
 def test_without_a_key_there_is_only_silence(site):

@@ -13,6 +13,7 @@ from streamd.access import ClientKey
 from streamd.errors import StreamdError
 from streamd.home import CONTROL, FEED, Home
 from streamd.wire import requests
+from streamd.wire.keepalive import keep_alive
 
 FilePath = str | os.PathLike[str]
 _T = TypeVar("_T")
@@ -75,7 +76,7 @@ class Node:
             socket.curve_publickey = key.public_key.encode()
             socket.curve_secretkey = key.secret_key.encode()
             socket.ipv6 = "[" in (self._server or "")
-            socket.heartbeat_ivl, socket.heartbeat_timeout = 5000, 30_000
+            keep_alive(socket)
         return socket
 
 

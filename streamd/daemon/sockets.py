@@ -11,6 +11,7 @@ from streamd.errors import StreamdError
 from streamd.home import Home
 from streamd.ingress.network import Address
 from streamd.settings import Settings
+from streamd.wire.keepalive import keep_alive
 
 _DOMAIN = "streamd"
 
@@ -19,7 +20,7 @@ class Sockets:
     def __init__(self, settings: Settings, keys: Keys) -> None:
         self.context, self.keys, self.settings = zmq.asyncio.Context(), keys, settings
         self.context.linger = 1000
-        self._gate: AsyncioAuthenticator | None = None
+        self._authenticator: AsyncioAuthenticator | None = None
         if bool(settings.control_tcp) != bool(settings.feed_tcp):
             raise StreamdError("control_tcp and feed_tcp are needed together")
         if settings.shared_folder and Home.find(settings.shared_folder) == settings.folder:
@@ -37,14 +38,15 @@ class Sockets:
         Path(folder.path, name).chmod(0o660)
 
     def bind_curve(self, socket: zmq.asyncio.Socket, setting: str) -> None:
-        if not self._gate:  # without one, CURVE lets in whoever knows the server's public key
-            self._gate = AsyncioAuthenticator(self.context)
-            self._gate.configure_curve_callback(_DOMAIN, self)
-            self._gate.start()
+        # Without an authenticator, CURVE lets in whoever knows the server's public key.
+        if not self._authenticator:
+            self._authenticator = AsyncioAuthenticator(self.context)
+            self._authenticator.configure_curve_callback(_DOMAIN, self)
+            self._authenticator.start()
         address = Address.parse(getattr(self.settings, setting))
         socket.curve_secretkey, socket.curve_server = self.keys.server_secret(), True
         socket.zap_domain, socket.ipv6 = _DOMAIN.encode(), ":" in address.host
-        socket.heartbeat_ivl, socket.heartbeat_timeout = 5000, 30_000  # a peer may vanish
+        keep_alive(socket)
         host = f"[{address.host}]" if ":" in address.host else address.host
         self._bind(socket, f"tcp://{host}:{address.ports[0]}", setting)
 
@@ -53,8 +55,8 @@ class Sockets:
         return self.keys.by_public_key(key.decode()) is not None
 
     def close(self) -> None:
-        if self._gate:
-            self._gate.stop()
+        if self._authenticator:
+            self._authenticator.stop()
         self.context.destroy()
 
     def _bind(self, socket: zmq.asyncio.Socket, endpoint: str, name: str) -> None:
