@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from datetime import datetime
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import msgspec
 import zmq
@@ -16,10 +16,13 @@ from streamd.errors import StreamdError
 from streamd.wire import requests
 from streamd.wire.events import HEARTBEAT_TOPIC, DecisionEvent, EnrolmentEvent, Heartbeat, topic
 
-if TYPE_CHECKING:
-    from streamd.client.connection import Client
-
 _CATCH_UP_EVERY_S = 1.0
+
+
+class _Client(Protocol):
+    """All that a subscription needs of a `Client`."""
+
+    node: Node
 
 
 class _Source:
@@ -37,7 +40,7 @@ class _Source:
         self.has_missed, self.caught_up, self.heard = True, -math.inf, time.monotonic()
 
     def read_clock(self, timeout_s: float) -> Heartbeat:
-        """Its clock may differ from ours. Any error makes events seem older."""
+        """Measures the daemon's clock against ours, erring so that events seem older."""
         asked = time.monotonic()
         status = present(self.node.ask(self.control, requests.Status(), (), timeout_s).status)
         self._offset_s = asked - _seconds(status.time)
@@ -61,7 +64,7 @@ class Subscription:
     `stale`. So acting on the last event of each call is safe, even if a daemon dies.
     """
 
-    def __init__(self, clients: Sequence["Client"], call_id: str | None = None) -> None:
+    def __init__(self, clients: Sequence[_Client], call_id: str | None = None) -> None:
         """One client for each node. They may be closed afterwards."""
         self._call_id, self._poller = call_id, zmq.Poller()
         self._valid: dict[str, _Known] = {}
