@@ -113,7 +113,7 @@ def test_the_web_demo(page, monkeypatch):
             page.goto(
                 next(found[0] for line in demo.stdout if (found := re.search(r"http\S+", line)))
             )
-            expect(page.locator("#call-list .badge.accept").first).to_be_visible()
+            expect(page.locator("#call-list .badge.reject")).to_have_count(1)
             assert "token" not in page.url
         finally:
             demo.terminate()
