@@ -18,7 +18,7 @@ from streamd.models import SHIPPED, load_ladder
 from streamd.settings import Settings
 from streamd.speakers.local import Local
 from streamd.store import voices
-from streamd.worker.messages import Rung
+from streamd.worker.messages import ProfileInfo
 from support import eventually, refused, silence, until, verdicts, voice
 
 ALLISON, CUSTOMER = voice("allison-enrol").tobytes(), voice("allison-call", 48, 60).tobytes()
@@ -95,6 +95,7 @@ def test_a_stuck_worker_gives_no_accept_starves_the_watchdog_and_is_replaced(hom
             worker.suspend()
             client.send("late", CUSTOMER[:30000])
             assert until(feed, lambda event: event.decision != "accept")[-1].reason == "stale"
+            eventually(lambda: client.state("late").reason == "stale", 5)
             time.sleep(0.5)
             worker.resume()
             assert until(feed, lambda event: event.reason != "stale")[-1].reason == "overloaded"
@@ -189,13 +190,13 @@ def test_subscribers_that_are_stuck_late_or_outlive_the_daemon(home):
 
 
 def test_calls_step_down_under_load_and_back_up():
-    ladder = [Rung(name, "", []) for name in ("accurate", "embedded", "gmm-compromise")]
+    ladder = [ProfileInfo(name, "", []) for name in ("accurate", "embedded", "gmm-compromise")]
     load, given = Load(workers=2, cores=2), []
-    for rung, cost_s in zip(ladder, (0.004, 0.002, 0.001), strict=True):
-        load.note(rung.name, 1e6 * cost_s, 1e6)
-    while rung := load.choose(ladder):
-        given.append(rung.name)
-        load.calls[rung.name] += 1
+    for profile, cost_s in zip(ladder, (0.004, 0.002, 0.001), strict=True):
+        load.note(profile.name, 1e6 * cost_s, 1e6)
+    while profile := load.choose(ladder):
+        given.append(profile.name)
+        load.calls[profile.name] += 1
     assert given == sorted(given) and load.calls == pytest.approx(
         {"accurate": 325, "embedded": 100, "gmm-compromise": 200}, abs=3
     )

@@ -18,7 +18,7 @@ from streamd.errors import StreamdError
 from streamd.settings import Settings
 from streamd.speakers.local import Local
 from streamd.store import backup, rights, schema, voices
-from streamd.store.rights import Act
+from streamd.store.rights import AuditEvent
 from streamd.store.vault import Vault
 from streamd.store.voices import Kind
 from support import ROOT, refused, short_folder
@@ -42,7 +42,7 @@ def put(local, name, kind=Kind.SPEAKER, mark=b"", **columns):
     with local.records.vault.write() as t:
         packed = {"model": b"print " + name.encode() + mark}
         voices.add(t, kind, name, packed, b"speech " * 999, speech_s=20, **columns)
-        rights.record(t, Act("enroll", "test", name, note="consent of " + name))
+        rights.record(t, AuditEvent("enroll", "test", name, note="consent of " + name))
 
 
 def part(local, name):
@@ -116,7 +116,7 @@ def test_deletion_leaves_no_trace_and_an_opt_out_outlives_it(local, home):
     assert local.export("customer-0").speech is None
     local.delete("customer-0")
     with local.records.vault.write() as t:  # a call that ends afterwards
-        rights.record(t, Act("call", "test", "customer-0"))
+        rights.record(t, AuditEvent("call", "test", "customer-0"))
     trail = list(local.audit("customer-0"))
     assert [entry.action for entry in trail] == ["enroll", "opt_out", "export", "delete", "call"]
     assert "customer-0" not in str(trail)
@@ -138,7 +138,7 @@ def test_expiry_and_the_trails_retention(local):
     put(local, "fraudster", Kind.WATCHED, used=old)
     with local.records.vault.write() as t:
         voices.note_accepted(t, [voices.find(t, Kind.SPEAKER, "renewed").serial])
-        rights.record(t, Act("call", "test", "renewed", time=old))
+        rights.record(t, AuditEvent("call", "test", "renewed", time=old))
     assert local.records.look_up("gone", ["model"]).reason == "expired"
     local.records.tidy()
     held = local.export("gone")
@@ -283,5 +283,5 @@ def test_a_store_of_format_1_opens_whole(settings, home):
         assert (held.speaker.consent, held.audit[0].action) == ("form 7", "enroll")
         assert local.show("objector").status == "opted_out"
         assert [entry.note for entry in local.watchlist()] == ["case 12"]
-        standing = local.records.look_up("Zoë", ())
-        assert float(local.registrar.voiceprints.of(standing.voice)["conditions"]["seconds"]) > 7
+        lookup = local.records.look_up("Zoë", ())
+        assert float(local.registrar.voiceprints.of(lookup.voice)["conditions"]["seconds"]) > 7

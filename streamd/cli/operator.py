@@ -33,13 +33,22 @@ def backup(file: _Backup, config: Config = None) -> None:
 
     if file.exists():
         raise StreamdError(f"{file} exists already")
+    damage: list[StreamdError] = []
     with Vault.of(load_settings(config), must_exist=True) as vault:
-        count = backup.backup(vault, file, user_name())
+        count = backup.backup(vault, file, user_name(), damage.append)
     print(f"wrote {count} voices to {file}; it is of no use without {vault.keyring.path}")
+    _report(damage, "the backup lacks these rows, and holds all others")
 
 
 @store.command()
-def restore(file: _Backup, yes: Yes = False, config: Config = None) -> None:
+def restore(
+    file: _Backup,
+    skip_damaged: Annotated[
+        bool, Option("--skip-damaged", help="Restore a damaged backup's other rows.")
+    ] = False,
+    yes: Yes = False,
+    config: Config = None,
+) -> None:
     """Bring back a backup's voices, except those deleted or opted out since."""
     from streamd.access import user_name
     from streamd.store import backup
@@ -47,8 +56,12 @@ def restore(file: _Backup, yes: Yes = False, config: Config = None) -> None:
 
     connect.confirm(f"Set every voiceprint that is in {file} back to what it was then?", yes)
     settings = load_settings(config)
+    damage: list[StreamdError] = []
+    on_damage = damage.append if skip_damaged else None
     with Vault.of(settings, makes_key=False) as vault:
-        print(f"restored {backup.restore(vault, file, user_name(), settings.folder.path)} voices")
+        count = backup.restore(vault, file, user_name(), settings.folder.path, on_damage)
+    print(f"restored {count} voices")
+    _report(damage, "these rows were not restored")
 
 
 @store.command()
@@ -58,9 +71,11 @@ def rotate_key(config: Config = None) -> None:
     from streamd.store import backup
     from streamd.store.vault import Vault
 
+    damage: list[StreamdError] = []
     with Vault.of(load_settings(config), must_exist=True) as vault:
-        backup.rotate(vault, user_name())
+        backup.rotate(vault, user_name(), damage.append)
     print(f"the store now needs only the first line of {vault.keyring.path}; back that file up")
+    _report(damage, "these rows were left as they are; all others have the new key")
 
 
 @keys.command()
@@ -103,3 +118,11 @@ def revoke(name: _Name, yes: Yes = False, config: Config = None) -> None:
     connect.confirm(f"Revoke the key {name}?", yes)
     Keys(load_settings(config).folder).revoke(name)
     print(f"revoked {name}")
+
+
+def _report(damage: list[StreamdError], consequence: str) -> None:
+    """Exits 1 if there was any, so that a scheduled job does not pass it in silence."""
+    if damage:
+        for line in (*damage, consequence):
+            typer.echo(f"streamd: {line}", err=True)
+        raise typer.Exit(1)

@@ -81,7 +81,11 @@ def status(as_json: Json = False, config: Config = None) -> None:
         typer.echo(f"streamd: {error}", err=True)
         raise typer.Exit(1) from None
     text = f"streamd {found.version}, profile {found.profile}, calls: {found.calls}"
-    print_json(found) if as_json else print(f"{found.state}: {text}, load {found.load:.0%}")
+    text += f", load {found.load:.0%}"
+    if found.damaged_voices or found.repaired_voices:
+        text += f"; damaged voices: {found.damaged_voices}, repaired: {found.repaired_voices}"
+        text += " (the log names them)"
+    print_json(found) if as_json else print(f"{found.state}: {text}")
     raise typer.Exit(found.state != "ready")
 
 

@@ -8,34 +8,36 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from streamd.cores import cores
+from streamd.daemon.call_log import CallLog
 from streamd.daemon.feed import Feed
-from streamd.daemon.ledger import Ledger
-from streamd.daemon.live_call import Legacy, LiveCall
+from streamd.daemon.live_call import Carryover, LiveCall
 from streamd.daemon.load import Load
 from streamd.daemon.metrics import Metrics
-from streamd.daemon.remote import Remote
+from streamd.daemon.voice_loader import VoiceLoader
+from streamd.daemon.worker_process import WorkerProcess
 from streamd.daemon.workers import Workers
 from streamd.errors import StreamdError
 from streamd.reporter import Reporter
 from streamd.settings import Settings
-from streamd.speakers.records import Standing
+from streamd.speakers.records import SpeakerLookup
 from streamd.wire.events import DecisionEvent
 from streamd_pipeline.decision.state import Alarms, Reason, State
 
 log = logging.getLogger(__name__)
 
 _MOST_EXPECTED = 100_000
+_RETRY_S = 5  # for a voiceprint that could not be read
 
 
 @dataclass
-class _File:
-    """What outlives a stream: it waits for the call's first one, or its next after a transfer."""
+class _CallContext:
+    """What is known of a call id apart from any stream: before the first, or between transfers."""
 
     speaker_id: str | None = None
     false_accept: float | None = None
     actor: str = ""
     started: float | None = None
-    legacy: asyncio.Future[Legacy] | None = None
+    carryover: asyncio.Future[Carryover] | None = None
     expiry: float = 0
 
     def claim(self, speaker_id: str | None, false_accept: float | None, actor: str) -> None:
@@ -46,16 +48,22 @@ class _File:
 
 class Calls:
     def __init__(
-        self, settings: Settings, workers: Workers, ledger: Ledger, feed: Feed, metrics: Metrics
+        self,
+        settings: Settings,
+        workers: Workers,
+        loader: VoiceLoader,
+        call_log: CallLog,
+        feed: Feed,
+        metrics: Metrics,
     ) -> None:
-        self.settings, self._workers, self._ledger = settings, workers, ledger
-        self._feed, self.metrics = feed, metrics
+        self.settings, self._workers, self._loader = settings, workers, loader
+        self._call_log, self._feed, self.metrics = call_log, feed, metrics
         self.live: dict[str, LiveCall] = {}
         self.load = Load(workers.count, cores())
-        self.is_closing = False
-        self._files: dict[LiveCall, _File] = {}  # until their last event is out
-        self._expected: dict[str, _File] = {}  # oldest first
-        self._by_worker: Counter[Remote] = Counter()
+        self.is_closing, self._next_retry = False, 0.0
+        self._contexts: dict[LiveCall, _CallContext] = {}  # until their last event is out
+        self._expected: dict[str, _CallContext] = {}  # oldest first
+        self._by_worker: Counter[WorkerProcess] = Counter()
         workers.on_death = self._fail_calls_of
 
     @property
@@ -69,38 +77,38 @@ class Calls:
         self.check_level(false_accept)
         if self._is_live(call_id):
             raise StreamdError(f"call {call_id!r} is already in progress", "call_exists")
-        file = self._expected.get(call_id) or _File(actor=actor)
-        file.claim(speaker_id, false_accept, actor)
-        rung = self.load.choose(self._workers.ladder)
-        name = (rung or self._workers.ladder[-1]).name
-        reporter = Reporter(call_id, file.speaker_id, name, self.settings.valid_for_s)
-        reason = Reason.NOT_ENOUGH_SPEECH if file.speaker_id else Reason.NO_CLAIM
-        state = State(file.false_accept or self.settings.false_accept, Alarms(), reason=reason)
-        if (cause := self._refusal()) or not rung:
+        context = self._expected.get(call_id) or _CallContext(actor=actor)
+        context.claim(speaker_id, false_accept, actor)
+        profile = self.load.choose(self._workers.profiles)
+        name = (profile or self._workers.profiles[-1]).name
+        reporter = Reporter(call_id, context.speaker_id, name, self.settings.valid_for_s)
+        reason = Reason.NOT_ENOUGH_SPEECH if context.speaker_id else Reason.NO_CLAIM
+        state = State(context.false_accept or self.settings.false_accept, Alarms(), reason=reason)
+        if (cause := self._refusal()) or not profile:
             self.metrics.refusals.labels("overloaded").inc()
-            if file.legacy and file.legacy.done():
-                reporter.seq, alarms = file.legacy.result()
+            if context.carryover and context.carryover.done():
+                reporter.seq, alarms = context.carryover.result()
                 state = replace(state, alarms=alarms)
             self._feed.publish(reporter.failure(state, "overloaded"))
             raise StreamdError(cause or "the machine has no time for another call", "overloaded")
 
         self._expected.pop(call_id, None)
-        file.started = file.started or time.time()
+        context.started = context.started or time.time()
         worker = min(self._workers.ready, key=self._by_worker.__getitem__)
-        live = self.live[call_id] = LiveCall(reporter, state, rung, worker, self)
-        self._files[live] = file
+        live = self.live[call_id] = LiveCall(reporter, state, profile, worker, self)
+        self._contexts[live] = context
         self._by_worker[worker] += 1
-        self.load.calls[rung.name] += 1
-        self.metrics.calls_started.labels(rung.name).inc()
-        live.legacy.add_done_callback(lambda _: self._forget(live))
-        if file.speaker_id:
+        self.load.calls[profile.name] += 1
+        self.metrics.calls_started.labels(profile.name).inc()
+        live.closed.add_done_callback(lambda _: self._forget(live))
+        if context.speaker_id:
             self._look_up(live)
-        if file.false_accept:
-            live.demand(file.false_accept)
-        if file.legacy:
-            file.legacy.add_done_callback(lambda done: live.open(done.result()))
+        if context.false_accept:
+            live.demand(context.false_accept)
+        if context.carryover:
+            context.carryover.add_done_callback(lambda done: live.open(done.result()))
         else:
-            live.open(Legacy(0, Alarms()))
+            live.open(Carryover(0, Alarms()))
         return live
 
     def get(self, call_id: str) -> LiveCall:
@@ -114,33 +122,40 @@ class Calls:
         """The state under the claim, or None if the claim has to wait for its call."""
         if self._is_live(call_id):
             live = self.live[call_id]
-            self._files[live].claim(speaker_id, false_accept, actor)
+            self._contexts[live].claim(speaker_id, false_accept, actor)
             if false_accept:
                 live.demand(false_accept)
             return self._look_up(live)
-        file = self._expected.pop(call_id, _File())
-        file.claim(speaker_id, false_accept, actor)
-        self._expect(call_id, file)
+        context = self._expected.pop(call_id, _CallContext())
+        context.claim(speaker_id, false_accept, actor)
+        self._expect(call_id, context)
         return None
 
     def started(self, live: LiveCall) -> float:
         """When its first stream began, by the wall clock."""
-        started = self._files[live].started
+        started = self._contexts[live].started
         assert started
         return started
 
     def claimed(self) -> set[str]:
-        return {file.speaker_id for file in self._files.values() if file.speaker_id}
+        return {name for live in self._contexts for name in live.speaker_ids}
 
-    def review(self, standings: Mapping[str, Standing]) -> list[asyncio.Future[DecisionEvent]]:
-        """Looks again at each claim whose speaker has changed in the store."""
+    def review(self, stored: Mapping[str, SpeakerLookup]) -> list[asyncio.Future[DecisionEvent]]:
+        """Takes what the store now holds, and looks again at each claim that it has changed."""
+        for live in self._contexts:
+            live.note_stored(stored)
         return [
             self._look_up(live)
-            for live, file in self._files.items()
-            if file.speaker_id
+            for live, context in self._contexts.items()
+            if context.speaker_id
+            and context.speaker_id in stored
             and not live.ended_by
-            and (not live.standing or _differs(live.standing, standings.get(file.speaker_id)))
+            and (not live.speaker or _differs(live.speaker, stored[context.speaker_id]))
         ]
+
+    def recheck_accepted(self) -> list[asyncio.Future[DecisionEvent]]:
+        """Has each accepted call judged again now, as after an addition to the watchlist."""
+        return [live.settled() for live in self._contexts if live.latest.decision == "accept"]
 
     def configure(self, settings: Settings) -> None:
         if settings.false_accept < self.settings.false_accept:
@@ -165,16 +180,21 @@ class Calls:
                 live.end("too_long")
             else:
                 live.keep_fresh()
+        if now >= self._next_retry:
+            self._next_retry = now + _RETRY_S
+            for live in self.live.values():
+                if live.speaker == SpeakerLookup(Reason.UNAVAILABLE) and not live.ended_by:
+                    self._look_up(live)
         while self._expected and next(iter(self._expected.values())).expiry <= now:
             del self._expected[next(iter(self._expected))]
 
     async def close(self, patience_s: float) -> None:
         """Every call gets a last event, even if its worker or the store does not answer."""
-        for live in list(self._files):
+        for live in list(self._contexts):
             live.end("shutdown")
-        if self._files:
-            await asyncio.wait([live.legacy for live in self._files], timeout=patience_s)
-        for live in list(self._files):
+        if self._contexts:
+            await asyncio.wait([live.closed for live in self._contexts], timeout=patience_s)
+        for live in list(self._contexts):
             live.fail("the daemon is stopping")
         await asyncio.sleep(0)
 
@@ -183,7 +203,7 @@ class Calls:
         self.metrics.decided(event)
 
     def worked(self, call: LiveCall, audio_s: float, busy_s: float, waited_s: float) -> None:
-        self.load.note(call.rung.name, busy_s, audio_s)
+        self.load.note(call.profile.name, busy_s, audio_s)
         if audio_s:
             self.metrics.latency.observe(waited_s)
 
@@ -195,12 +215,12 @@ class Calls:
         return None if self._workers.ready else "no worker is running"
 
     def _look_up(self, live: LiveCall) -> asyncio.Future[DecisionEvent]:
-        file = self._files[live]
-        assert file.speaker_id
-        found = self._ledger.look_up(
-            file.speaker_id, live.rung.models, live.latest.call_id, self.started(live)
+        context = self._contexts[live]
+        assert context.speaker_id
+        found = self._loader.look_up(
+            context.speaker_id, live.profile.models, live.latest.call_id, self.started(live)
         )
-        return live.claim(file.speaker_id, found)
+        return live.claim(context.speaker_id, found)
 
     def _is_live(self, call_id: str) -> bool:
         self._retire(call_id)
@@ -212,11 +232,11 @@ class Calls:
         if live and live.ended_by:
             del self.live[call_id]
             if live.ended_by != "end":  # a stream that merely closed may have been transferred
-                self._expect(call_id, replace(self._files[live], legacy=live.legacy))
+                self._expect(call_id, replace(self._contexts[live], carryover=live.closed))
 
-    def _expect(self, call_id: str, file: _File) -> None:
-        file.expiry = time.monotonic() + self.settings.claim_wait_s
-        self._expected[call_id] = file
+    def _expect(self, call_id: str, context: _CallContext) -> None:
+        context.expiry = time.monotonic() + self.settings.claim_wait_s
+        self._expected[call_id] = context
         if len(self._expected) > _MOST_EXPECTED:
             del self._expected[next(iter(self._expected))]
 
@@ -224,16 +244,18 @@ class Calls:
         event = live.latest
         self._retire(event.call_id)
         self._by_worker -= Counter([live.worker])
-        self.load.calls[live.rung.name] -= 1
-        self._ledger.note_call(event, self._files.pop(live).actor, live.rung.version, live.standing)
+        self.load.calls[live.profile.name] -= 1
+        self._call_log.add(
+            event, self._contexts.pop(live).actor, live.profile.version, live.speaker
+        )
         log.debug("call %r ended by %s as %s", event.call_id, live.ended_by, event.decision)
 
-    def _fail_calls_of(self, worker: Remote) -> None:
-        for live in [live for live in self._files if live.worker is worker]:
+    def _fail_calls_of(self, worker: WorkerProcess) -> None:
+        for live in [live for live in self._contexts if live.worker is worker]:
             live.fail("its worker ended")
 
 
-def _differs(held: Standing, stored: Standing | None) -> bool:
+def _differs(held: SpeakerLookup, stored: SpeakerLookup) -> bool:
     if held.reason in (Reason.ENROLLED_THIS_CALL, Reason.NEEDS_ENROLMENT):
         held = replace(held, reason=None)  # the store knows nothing of these two
     return held != stored

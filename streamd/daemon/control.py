@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import msgspec
 import zmq
@@ -12,25 +12,26 @@ import zmq.asyncio
 from zmq.utils.monitor import parse_monitor_message
 
 from streamd.access import Role, Sender, user_name
+from streamd.daemon.audio_budget import AudioBudget
 from streamd.daemon.live_call import LiveCall
 from streamd.daemon.operations import Operations
 from streamd.daemon.sockets import Sockets
 from streamd.errors import StreamdError
 from streamd.home import CONTROL
 from streamd.wire import requests
-from streamd.wire.requests import OK, Reply, Request
+from streamd.wire.requests import OK, Frame, Reply, Request
 
 _SLOW_DOWN_S = 2
 """Seconds of a call's audio that may wait before its sender's reply does."""
-_STOP_READING_S = 30
-"""The same for a sender that does not wait for replies: the socket is not read for a moment."""
 _MOST_WAITING_REPLIES, _MESSAGES_AT_ONCE = 10_000, 64
 _MORE, _NOW = int(zmq.SNDMORE), int(zmq.DONTWAIT)
 _RECEIVE, _SEND = zmq.backend.Socket.recv, zmq.backend.Socket.send  # without asyncio's futures
 
 
 @dataclass(frozen=True)
-class _Line:
+class _Owner:
+    """The connection that started a call."""
+
     identity: bytes
     descriptor: int
     connection: object
@@ -38,7 +39,7 @@ class _Line:
 
 
 def open_controls(sockets: Sockets, operations: Operations) -> list["Control"]:
-    """The owner's comes last, since it is the sign that the daemon is there."""
+    """The state folder's socket is bound last, since clients take it to mean that all is ready."""
 
     def keyed(frame: zmq.Frame) -> Sender:
         if sender := sockets.keys.by_public_key(str(frame.get("User-Id"))):
@@ -47,35 +48,41 @@ def open_controls(sockets: Sockets, operations: Operations) -> list["Control"]:
 
     def router(most_bytes: int) -> zmq.asyncio.Socket:
         socket = sockets.context.socket(zmq.ROUTER)
-        # A larger frame drops the connection without a word; up to here we can say what is wrong.
+        # ZeroMQ drops the sender of a larger frame with no reply, so leave room to give one.
         socket.maxmsgsize, socket.rcvhwm = 2 * most_bytes, 64
         return socket
 
-    controls = []
+    controls, budget = [], AudioBudget()
     if sockets.settings.control_tcp:
-        controls.append(Control(socket := router(requests.MOST_AUDIO_BYTES), operations, keyed))
+        socket = router(requests.MOST_AUDIO_BYTES)
+        controls.append(Control(socket, operations, budget, keyed))
         sockets.bind_curve(socket, "control_tcp")
     if sockets.settings.shared_folder:
         socket = router(requests.MOST_JSON_BYTES)
         socket.sndhwm = 16  # replies about all calls are large
-        controls.append(Control(socket, operations, lambda frame: _local(frame, Role.read)))
+        controls.append(Control(socket, operations, budget, partial(_local, Role.read)))
         sockets.bind_shared(socket, CONTROL)
     socket = router(requests.MOST_AUDIO_BYTES)
-    controls.append(Control(socket, operations, lambda frame: _local(frame, Role.manage)))
+    controls.append(Control(socket, operations, budget, partial(_local, Role.manage)))
     sockets.bind_own(socket, CONTROL)
     return controls
 
 
 class Control:
     def __init__(
-        self, socket: zmq.asyncio.Socket, operations: Operations, who: Callable[[zmq.Frame], Sender]
+        self,
+        socket: zmq.asyncio.Socket,
+        operations: Operations,
+        budget: AudioBudget,
+        who: Callable[[zmq.Frame], Sender],
     ) -> None:
         self._socket, self._operations, self._calls = socket, operations, operations.calls
-        self._who = who
+        self._budget, self._who = budget, who
+        self._held_replies = 0
         self._monitor = socket.get_monitor_socket(zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED)
         self._monitor_now: zmq.Socket[bytes] = zmq.Socket.shadow(self._monitor)
         self._connections: dict[int, object] = {}
-        self._lines: dict[LiveCall, _Line] = {}
+        self._owners: dict[LiveCall, _Owner] = {}
         self._abandoned: set[LiveCall] = set()
         self._waiting: set[asyncio.Task[None]] = set()
 
@@ -90,6 +97,7 @@ class Control:
                 while frames[-1].more:
                     frames.append(_RECEIVE(self._socket, _NOW, False))
                 await self._take(frames)
+                del frames  # or the largest message would be kept until the next one
             # While messages wait, polling never yields to the calls or the timer.
             await asyncio.sleep(0)
             if len(self._waiting) >= _MOST_WAITING_REPLIES:
@@ -98,13 +106,13 @@ class Control:
     def end_abandoned_calls(self) -> None:
         """Ends a call once its sender is gone and a whole tick has brought nothing more from it."""
         self._note_connections()
-        for live, line in list(self._lines.items()):
+        for live, owner in list(self._owners.items()):
             if live.ended_by:
-                del self._lines[live]
+                del self._owners[live]
                 self._abandoned.discard(live)
             elif live in self._abandoned:
                 live.end("sender_gone")
-            elif self._connections.get(line.descriptor) is not line.connection:
+            elif self._connections.get(owner.descriptor) is not owner.connection:
                 self._abandoned.add(live)
 
     async def close(self, patience_s: float) -> None:
@@ -115,43 +123,56 @@ class Control:
         self._socket.disable_monitor()
 
     async def _take(self, frames: list[zmq.Frame]) -> None:
-        parts = [frame.bytes for frame in frames]
+        parts = [frame.buffer for frame in frames]
         # REQ sockets end their envelope with an empty frame; a DEALER need not send one.
         body = 2 if _is_delimiter(parts, 1) else 3 if _is_delimiter(parts, 2) else 1
+        envelope = [frame.bytes for frame in frames[:body]]
         try:
             request, audio = requests.parse_request(parts[body:])
             sender = self._who(frames[-1])
             self._operations.admit(request, sender)
             if isinstance(request, requests.Audio):
-                answer = await self._hear(request.call_id, audio[0], parts[0])
-            else:
-                answer = self._handle(request, audio, sender, parts[0], frames[-1])
+                return await self._hear(request.call_id, audio[0], envelope)
+            answer = self._handle(request, audio, sender, envelope[0], frames[-1])
         except Exception as error:
             answer = self._operations.refusal(error)
         if isinstance(answer, Reply):
-            for part in parts[:body]:
-                _SEND(self._socket, part, _MORE)  # ROUTER never blocks
-            _SEND(self._socket, msgspec.json.encode(answer))
+            self._reply(envelope, answer)
         else:
-            task = asyncio.create_task(self._reply_later(parts[:body], answer))
+            task = asyncio.create_task(self._reply_later(envelope, answer))
             self._waiting.add(task)
             task.add_done_callback(self._waiting.discard)
 
-    async def _hear(self, call_id: str, pcm: bytes, identity: bytes) -> Reply | Awaitable[Reply]:
+    async def _hear(self, call_id: str, pcm: Frame, envelope: list[bytes]) -> None:
         live = self._calls.get(call_id)
-        if live not in self._lines or self._lines[live].identity != identity:
+        if live not in self._owners or self._owners[live].identity != envelope[0]:
             raise StreamdError(f"another sender started {call_id!r}", "not_your_call")
-        while live.is_behind(_STOP_READING_S):
+        if excess_s := self._budget.excess_s(live, len(pcm)):
             self._abandoned.clear()  # their senders' last messages may be unread
-            await live.catch_up(_STOP_READING_S)
+            await self._budget.make_room(live, len(pcm), excess_s)
         self._abandoned.discard(live)
         live.audio(pcm)
-        return _caught_up(live) if live.is_behind(_SLOW_DOWN_S) else OK
+        # So many replies are held only for a sender that does not wait for them anyway.
+        if live.is_behind(_SLOW_DOWN_S) and self._held_replies < _MOST_WAITING_REPLIES:
+            self._held_replies += 1
+            live.caught_up(_SLOW_DOWN_S).add_done_callback(partial(self._release, envelope))
+        else:
+            self._reply(envelope, OK)
+
+    def _release(self, envelope: list[bytes], _: object) -> None:
+        self._held_replies -= 1
+        self._reply(envelope, OK)
+        self._socket.get(zmq.EVENTS)  # wakes `serve` if the send has taken its signal
+
+    def _reply(self, envelope: list[bytes], reply: Reply) -> None:
+        for part in envelope:
+            _SEND(self._socket, part, _MORE)  # ROUTER never blocks
+        _SEND(self._socket, msgspec.json.encode(reply))
 
     def _handle(
         self,
         request: Request,
-        audio: Sequence[bytes],
+        audio: Sequence[Frame],
         sender: Sender,
         identity: bytes,
         frame: zmq.Frame,
@@ -162,7 +183,9 @@ class Control:
         live = self._calls.start(request.call_id, request.speaker_id, request.false_accept, actor)
         self._note_connections()
         descriptor = frame.get(zmq.SRCFD)
-        self._lines[live] = _Line(identity, descriptor, self._connections.get(descriptor, object()))
+        self._owners[live] = _Owner(
+            identity, descriptor, self._connections.get(descriptor, object())
+        )
         return OK
 
     def _note_connections(self) -> None:
@@ -181,7 +204,7 @@ class Control:
         await self._socket.send_multipart([*envelope, msgspec.json.encode(reply)])
 
 
-def _local(frame: zmq.Frame, role: Role) -> Sender:
+def _local(role: Role, frame: zmq.Frame) -> Sender:
     return _user(str(frame.get("Peer-Address")), role)
 
 
@@ -192,11 +215,6 @@ def _user(address: str, role: Role) -> Sender:
     return Sender(user_name(int(uid[1])) if uid else "a local user", role)
 
 
-def _is_delimiter(parts: Sequence[bytes], at: int) -> bool:
-    """Before it there is the identity, and perhaps the four bytes of a REQ_CORRELATE number."""
+def _is_delimiter(parts: Sequence[Frame], at: int) -> bool:
+    """Whether this is the empty frame after the identity and any 4-byte REQ_CORRELATE number."""
     return at < len(parts) and not parts[at] and (at == 1 or len(parts[1]) == 4)
-
-
-async def _caught_up(live: LiveCall) -> Reply:
-    await live.catch_up(_SLOW_DOWN_S)
-    return OK

@@ -4,31 +4,42 @@ import asyncio
 import time
 from functools import partial
 
+from streamd.daemon.async_store import AsyncStore
 from streamd.daemon.calls import Calls
 from streamd.daemon.feed import Feed
-from streamd.daemon.ledger import Ledger
 from streamd.daemon.live_call import LiveCall
 from streamd.daemon.workers import Workers
 from streamd.errors import StreamdError
 from streamd.speakers.records import STILL_ACCEPTED
 from streamd.wire.events import DecisionEvent, EnrolmentEvent, timestamp
 from streamd.wire.requests import Enroll
+from streamd.worker.messages import AnswerRequest
 from streamd_pipeline.units import SAMPLE_RATE
 
 _IN_DOUBT = ("not_enough_speech", "inconclusive", "overloaded")
-_UNNOTICED_BYTES = 5 * 2 * SAMPLE_RATE  # a new voice may have said this much under the old accept
+_UNNOTICED_BYTES = 5 * 2 * SAMPLE_RATE
+"""A new voice may say this much before it is noticed and the accept is withdrawn."""
 
 
 class Enrolments:
-    def __init__(self, calls: Calls, workers: Workers, ledger: Ledger, feed: Feed) -> None:
-        self._calls, self._workers, self._ledger, self._feed = calls, workers, ledger, feed
-        self.tasks: set[asyncio.Task[None]] = set()
+    def __init__(self, calls: Calls, workers: Workers, store: AsyncStore, feed: Feed) -> None:
+        self._calls, self._workers, self._store, self._feed = calls, workers, store, feed
+        self.tasks: dict[asyncio.Task[None], _SpeechCollector] = {}
+
+    def is_enrolling(self, speaker_id: str) -> bool:
+        return any(each.request.speaker_id == speaker_id for each in self.tasks.values())
+
+    def abandon(self, speaker_id: str, error: StreamdError) -> None:
+        """Stops collecting this speaker's speech, and drops what there is."""
+        for collector in self.tasks.values():
+            if collector.request.speaker_id == speaker_id:
+                collector.abandon(error)
 
     async def begin(self, request: Enroll, actor: str) -> EnrolmentEvent:
         """Only speech from now on is used."""
         assert request.call_id
-        live = self._calls.get(request.call_id)
-        present = await self._ledger.within(partial(self._ledger.records.allow, request=request))
+        asked, live = time.time(), self._calls.get(request.call_id)
+        present = await self._store.read(partial(self._store.records.allow, request=request))
         needs_accept = bool(present) and not request.override
         if not present:
             request = Enroll(request.speaker_id, consent=request.consent, call_id=request.call_id)
@@ -37,28 +48,26 @@ class Enrolments:
             raise StreamdError(f"call {request.call_id!r} is being enrolled from", "conflict")
         if refusal := _refusal(state, request, ("match",) if needs_accept else None):
             raise refusal
-        gathering = _Gathering(
+        collector = _SpeechCollector(
             live, request, needs_accept, self._calls.settings.enrol_s, self._feed
         )
-        self.tasks.add(task := asyncio.create_task(self._finish(gathering, actor)))
-        task.add_done_callback(self.tasks.discard)
-        return gathering.report("listening")
+        task = asyncio.create_task(self._finish(collector, actor, asked))
+        self.tasks[task] = collector
+        task.add_done_callback(self.tasks.pop)
+        return collector.report("listening")
 
-    async def _finish(self, gathering: "_Gathering", actor: str) -> None:
-        asked = time.time()
+    async def _finish(self, collector: "_SpeechCollector", actor: str, asked: float) -> None:
         try:
-            speech = await gathering.speech
-            reply = await self._workers.enrolling.ask(
-                "answer", gathering.request, [speech], actor, asked
-            )
+            message = AnswerRequest(collector.request, [await collector.speech], actor, asked)
+            reply = await self._workers.enrolling.ask(message)
         except StreamdError as error:
-            gathering.report("refused", error)
+            collector.report("refused", error)
         else:
-            gathering.speech_s = reply.speech_s
-            gathering.report("enrolled")
+            collector.speech_s = reply.speech_s or 0
+            collector.report("enrolled")
 
 
-class _Gathering:
+class _SpeechCollector:
     def __init__(
         self, live: LiveCall, request: Enroll, needs_accept: bool, needed_s: float, feed: Feed
     ) -> None:
@@ -67,7 +76,7 @@ class _Gathering:
         self._heard, self.speech_s, self._was_accepted = bytearray(), 0.0, True
         self.speech: asyncio.Future[bytes] = asyncio.Future()
         live.on_speech = self._hear
-        live.legacy.add_done_callback(self._end)
+        live.closed.add_done_callback(self._end)
 
     def report(self, state: str, error: StreamdError | None = None) -> EnrolmentEvent:
         event = EnrolmentEvent(
@@ -82,6 +91,11 @@ class _Gathering:
         )
         self._feed.publish(event)
         return event
+
+    def abandon(self, error: StreamdError) -> None:
+        if not self.speech.done():
+            self.speech.set_exception(error)
+            self._end()
 
     def _hear(self, speech: bytes) -> None:
         state = self._live.latest
@@ -100,7 +114,7 @@ class _Gathering:
 
     def _end(self, _: object = None) -> None:
         self._live.on_speech = None
-        self._live.legacy.remove_done_callback(self._end)
+        self._live.closed.remove_done_callback(self._end)
         if not self.speech.done():
             if refusal := _refusal(self._live.latest, self.request, self._reasons):
                 self.speech.set_exception(refusal)

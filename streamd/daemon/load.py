@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from streamd.worker.messages import Rung
+from streamd.worker.messages import ProfileInfo
 
 STEP_DOWN_AT, REFUSE_AT = 0.65, 0.85
 _KEPT_EACH_TICK = 0.975  # about ten seconds are remembered
@@ -46,12 +46,13 @@ class Load:
     def is_full(self) -> bool:
         return self.share >= REFUSE_AT
 
-    def choose(self, ladder: Sequence[Rung]) -> Rung | None:
-        """Each profile gets an equal part of the room between the two marks."""
+    def choose(self, profiles: Sequence[ProfileInfo]) -> ProfileInfo | None:
+        """From `STEP_DOWN_AT` to `REFUSE_AT`, each cheaper profile has an equal stretch."""
         if self.is_full:
             return None
         past = (self.share - STEP_DOWN_AT) / (REFUSE_AT - STEP_DOWN_AT)
-        return ladder[min(len(ladder) - 1, 1 + int(past * (len(ladder) - 1))) if past > 0 else 0]
+        cheaper = len(profiles) - 1
+        return profiles[min(cheaper, 1 + int(past * cheaper)) if past > 0 else 0]
 
     def note(self, profile: str, busy_s: float, audio_s: float) -> None:
         cost = self._cost(profile)

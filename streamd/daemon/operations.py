@@ -9,32 +9,37 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from streamd.access import Sender
+from streamd.daemon.async_store import AsyncStore
+from streamd.daemon.call_log import CallLog
 from streamd.daemon.calls import Calls
 from streamd.daemon.enrolments import Enrolments
-from streamd.daemon.ledger import Ledger
-from streamd.daemon.workers import Workers
+from streamd.daemon.store_sync import StoreSync
+from streamd.daemon.voice_jobs import VoiceJobs
 from streamd.errors import StreamdError
+from streamd.speakers.records import DELETED_MEANWHILE, SpeakerLookup
 from streamd.wire import requests
 from streamd.wire.events import DecisionEvent, Heartbeat
 from streamd.wire.requests import OK, Reply, Request
+from streamd_pipeline.decision.state import Reason
 
 log = logging.getLogger(__name__)
 
 _BURST_S = 10
-_MOST_LISTENING = 64  # requests that wait for the enrolling worker, each with its audio
 
 
 @dataclass
 class Operations:
     calls: Calls
-    workers: Workers
-    ledger: Ledger
+    store: AsyncStore
+    sync: StoreSync
+    call_log: CallLog
+    jobs: VoiceJobs
     enrolments: Enrolments
     status: Callable[[], Heartbeat]
     lease: Callable[[requests.Lease, str], Reply]
     reload: Callable[[], Awaitable[None]]
     _spent_until: dict[str, float] = field(default_factory=dict)
-    _listening: int = 0
+    """By sender: when the requests made so far would have been due at the allowed rate."""
 
     def admit(self, request: Request, sender: Sender) -> None:
         sender.permit(type(request))
@@ -48,7 +53,7 @@ class Operations:
             self._spent_until[sender.name] = spent_until
 
     def perform(
-        self, request: Request, audio: Sequence[bytes], sender: Sender
+        self, request: Request, audio: Sequence[requests.Frame], sender: Sender
     ) -> Reply | Awaitable[Reply]:
         """A call's work is queued before this returns, so it keeps its place in the audio."""
         actor, calls = requests.actor_of(request, sender.name), self.calls
@@ -77,9 +82,13 @@ class Operations:
                 return self._reload()
             case requests.Enroll(call_id=str()):
                 return self._enrol_live(request, actor)
-            case requests.Enroll() | requests.Watch() | requests.Identify():
-                return self._listen(request, audio, actor)
-        return self._keep(request, actor)
+            case requests.Identify():
+                return self.jobs.submit(request, audio, actor)
+            case requests.Enroll() | requests.Watch():
+                return self._store_voice(request, self.jobs.submit(request, audio, actor))
+            case requests.Speakers() | requests.Watchlist() | requests.Show() | requests.Audit():
+                return self._read_records(request, actor)
+        return self._change_records(request, actor)
 
     def refusal(self, error: Exception) -> Reply:
         if not isinstance(error, StreamdError):
@@ -90,7 +99,7 @@ class Operations:
         return Reply(ok=False, error=error.code, message=str(error))
 
     async def _share(self, claim: requests.Claim, actor: str) -> Reply:
-        await self.ledger.share(claim, actor, self.calls)
+        await self.sync.share(claim, actor)
         live = self.calls.live.get(claim.call_id)
         return await _with_call(live.settled()) if live and not live.ended_by else OK
 
@@ -101,40 +110,55 @@ class Operations:
     async def _enrol_live(self, request: requests.Enroll, actor: str) -> Reply:
         return Reply(ok=True, enrolment=await self.enrolments.begin(request, actor))
 
-    async def _listen(
-        self, request: requests.Listening, audio: Sequence[bytes], actor: str
-    ) -> Reply:
-        if self._listening >= _MOST_LISTENING:
-            raise StreamdError(
-                f"{self._listening} enrolments and searches are waiting", "rate_limited"
-            )
-        self._listening += 1
-        try:
-            since = time.time()
-            if request.call_id:
-                live = self.calls.get(request.call_id)
-                since, audio = self.calls.started(live), [await live.speech()]
-            reply: Reply = await self.workers.enrolling.ask("answer", request, audio, actor, since)
-        finally:
-            self._listening -= 1
-        return reply if isinstance(request, requests.Identify) else await self._in_force(reply)
-
-    async def _keep(self, request: Request, actor: str) -> Reply:
-        if isinstance(request, requests.Audit | requests.Export | requests.Delete):
-            with suppress(StreamdError):  # a full disk can still be read
-                await self.ledger.flush()
-        return await self._in_force(
-            await self.ledger.run(partial(self.ledger.records.answer, request, actor))
-        )
-
-    async def _in_force(self, reply: Reply) -> Reply:
-        """A change is acknowledged once this node's calls have felt it."""
-        try:
-            if felt := await self.ledger.sync(self.calls):
-                await asyncio.wait(felt, timeout=self.calls.settings.valid_for_s)
-        except StreamdError as error:
-            log.error("the store cannot be read: %s", error)  # but it has taken the change
+    async def _store_voice(self, request: Request, job: Awaitable[Reply]) -> Reply:
+        reply = await job
+        await self._put_in_force(request)
         return reply
+
+    async def _read_records(self, request: Request, actor: str) -> Reply:
+        if isinstance(request, requests.Audit):
+            await self._flush_call_log()
+        return await self.store.run_reading(partial(self.store.records.answer, request, actor))
+
+    async def _change_records(self, request: Request, actor: str) -> Reply:
+        is_storing = self.jobs.is_storing(request)
+        if isinstance(request, requests.Delete):
+            is_storing |= self.enrolments.is_enrolling(request.speaker_id)
+        if isinstance(request, requests.Export | requests.Delete):
+            await self._flush_call_log()
+        answer = partial(self.store.records.answer, request, actor, is_being_stored=is_storing)
+        reply = await self.store.run_writing(answer)
+        match request:
+            case requests.Delete(name):
+                self.enrolments.abandon(name, StreamdError(DELETED_MEANWHILE, "conflict"))
+            case requests.OptOut(name):
+                self.enrolments.abandon(name, StreamdError(f"{name!r} has opted out", "opted_out"))
+        await self._put_in_force(request)
+        return reply
+
+    async def _flush_call_log(self) -> None:
+        with suppress(StreamdError):  # a full disk can still be read
+            await self.call_log.flush()
+
+    async def _put_in_force(self, request: Request) -> None:
+        """A change in the store is acknowledged only once it holds for this node's calls."""
+        try:
+            judged = await self.sync.update_calls()
+            if isinstance(request, requests.Watch | requests.Unwatch):
+                await self.sync.update_watchlist()
+                judged += self.calls.recheck_accepted()
+        except StreamdError as error:
+            log.error("a change was stored, but could not be read back: %s", error)
+            match request:
+                case requests.Delete(name) | requests.OptOut(name) | requests.Enroll(name):
+                    judged = self.calls.review({name: SpeakerLookup(Reason.UNAVAILABLE)})
+                case requests.Watch(name):
+                    message = f"{name!r} was stored, but calls may not be checked against it yet"
+                    raise StreamdError(f"{message}: {error}", "internal") from None
+                case _:
+                    return
+        if judged:  # by the end of this wait, an accept that was not judged again has run out
+            await asyncio.wait(judged, timeout=self.calls.settings.valid_for_s)
 
 
 async def _with_call(event: Awaitable[DecisionEvent]) -> Reply:

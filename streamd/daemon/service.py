@@ -12,14 +12,19 @@ from importlib.metadata import version
 
 from streamd.access import Keys
 from streamd.daemon import systemd
+from streamd.daemon.async_store import AsyncStore
+from streamd.daemon.call_log import CallLog
 from streamd.daemon.calls import Calls
 from streamd.daemon.control import Control, open_controls
 from streamd.daemon.enrolments import Enrolments
 from streamd.daemon.feed import Feed
-from streamd.daemon.ledger import Ledger
+from streamd.daemon.housekeeping import keep_house
 from streamd.daemon.metrics import Metrics
 from streamd.daemon.operations import Operations
 from streamd.daemon.sockets import Sockets
+from streamd.daemon.store_sync import StoreSync
+from streamd.daemon.voice_jobs import VoiceJobs
+from streamd.daemon.voice_loader import VoiceLoader
 from streamd.daemon.workers import TICKS_PER_S, Workers
 from streamd.errors import StreamdError
 from streamd.ingress.listeners import listening
@@ -31,7 +36,7 @@ from streamd.wire.events import Heartbeat, timestamp
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_S = 5  # for each part of the last work, once the calls' own time is up
+_PATIENCE_S = 5  # for each stage of stopping, after `drain_s`
 
 
 class Service:
@@ -45,21 +50,28 @@ class Service:
     async def run(self, workers_started: Awaitable[None]) -> None:
         settings, workers = self._settings, self._workers
         async with AsyncExitStack() as stack:
-            self._ledger = ledger = Ledger(Records(settings), workers)
-            stack.callback(ledger.close)
+            self._store = store = AsyncStore(Records(settings))
+            stack.callback(store.close)
+            self._loader, self._call_log = VoiceLoader(store, workers), CallLog(store)
             sockets = Sockets(settings, self._keys)
             stack.callback(sockets.close)
             await workers_started
             self._feed = feed = Feed(sockets, self._status)
             stack.callback(feed.close)
-            self._calls = calls = Calls(settings, workers, ledger, feed, self._metrics)
-            await ledger.sync(calls)  # no call is taken before the watchlist is in place
+            self._calls = calls = Calls(
+                settings, workers, self._loader, self._call_log, feed, self._metrics
+            )
+            self._sync = StoreSync(store, self._loader, calls, workers)
+            await self._sync.update_calls()
+            await self._sync.update_watchlist()  # no call is taken before the watchlist is in place
             self._listeners = await stack.enter_async_context(listening(settings, calls))
-            enrolments = Enrolments(calls, workers, ledger, feed)
+            enrolments = Enrolments(calls, workers, store, feed)
             operations = Operations(
                 calls,
-                workers,
-                ledger,
+                store,
+                self._sync,
+                self._call_log,
+                VoiceJobs(calls, workers),
                 enrolments,
                 self._status,
                 self._listeners.lease,
@@ -78,9 +90,10 @@ class Service:
                 await asyncio.wait(enrolments.tasks, timeout=_PATIENCE_S)
             await asyncio.gather(*(control.close(_PATIENCE_S) for control in controls))
             try:
-                await ledger.flush()
-            except StreamdError as error:
-                log.error("the last calls are missing from the audit trail: %s", error)
+                await asyncio.wait_for(self._call_log.flush(), _PATIENCE_S)
+            except (StreamdError, TimeoutError) as error:
+                cause = str(error) or "the store does not answer"
+                log.error("the last calls may be missing from the audit trail: %s", cause)
         log.info("stopped")
 
     async def _serve(self, controls: list[Control]) -> None:
@@ -88,22 +101,20 @@ class Service:
             asyncio.get_running_loop().add_signal_handler(number, self._signals.put_nowait, number)
         jobs = [
             self._keep_time(controls),
-            self._ledger.follow(self._calls),
-            self._ledger.keep_house(),
+            keep_house(self._store, self._sync, self._loader, self._call_log),
         ]
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(job) for job in (*jobs, *(c.serve() for c in controls))]
             gc.freeze()
             self._announce()
             while await self._signals.get() == signal.SIGHUP:
-                with suppress(StreamdError):  # it has been logged
-                    await self._reload()
+                tasks.append(group.create_task(self._reload_on_signal()))
             await self._drain()
             for task in tasks:
                 task.cancel()
 
     def _announce(self) -> None:
-        first, *cheaper = (rung.name for rung in self._workers.ladder)
+        first, *cheaper = (profile.name for profile in self._workers.profiles)
         log.info("profile %s, state folder %s", first, self._settings.folder.path)
         log.info(
             "workers: %d; under load: %s",
@@ -127,6 +138,10 @@ class Service:
             if not self._signals.empty() and self._signals.get_nowait() != signal.SIGHUP:
                 return
 
+    async def _reload_on_signal(self) -> None:
+        with suppress(StreamdError):  # it has been logged
+            await self._reload()
+
     async def _reload(self) -> None:
         """All is checked before anything is changed."""
         async with self._reloading:
@@ -137,17 +152,17 @@ class Service:
                 ]:
                     raise StreamdError(f"a change of {', '.join(fixed)} needs a restart")
                 changes = [listener.prepare(new) for listener in self._listeners.members]
-                await self._workers.survey(new)
+                profiles = await self._workers.inspect(new)
             except (StreamdError, OSError) as error:
                 log.error("the old settings stay: %s", error)
                 raise StreamdError(f"the old settings stay: {error}") from None
             for apply in changes:
                 apply()
-            self._settings = self._ledger.records.settings = new
+            self._settings = self._store.records.settings = new
             set_up_logs(new.log_level, new.log_format)
             self._keys.read()
             self._calls.configure(new)
-            await self._workers.configure(new)
+            await self._workers.configure(new, profiles)
             log.info("reloaded")
 
     async def _keep_time(self, controls: list[Control]) -> None:
@@ -169,7 +184,7 @@ class Service:
         troubles = {
             "stopping": calls.is_closing,
             "no_worker": not self._workers.are_working,
-            "no_store": not self._ledger.is_reachable,
+            "no_store": not self._is_store_up(),
             "overloaded": calls.load.is_full or len(calls.live) >= self._settings.max_calls,
         }
         return Heartbeat(
@@ -177,12 +192,18 @@ class Service:
             started=self._started,
             version=self._version,
             state=next((name for name, holds in troubles.items() if holds), "ready"),
-            profile=self._workers.ladder[0].name,
+            profile=self._workers.profiles[0].name,
             calls=len(calls.live),
             load=round(calls.load.share, 3),
             valid_for_s=self._settings.valid_for_s,
             feed_port=Address.parse(feed_tcp).ports[0] if feed_tcp else None,
+            damaged_voices=len(self._loader.damaged),
+            repaired_voices=self._loader.repaired,
         )
+
+    def _is_store_up(self) -> bool:
+        is_failing = self._sync.is_failing or self._call_log.is_failing
+        return self._store.is_readable and self._store.is_writable and not is_failing
 
     def _add_gauges(self) -> None:
         live, workers = self._calls.live, self._workers
@@ -194,7 +215,13 @@ class Service:
             ),
             ("workers", "Scoring processes that are running."): lambda: len(workers.ready),
             ("worker_restarts", "Scoring processes that were replaced."): lambda: workers.restarts,
-            ("store_up", "Whether the store can be read."): lambda: self._ledger.is_reachable,
+            ("store_up", "Whether the store can be read and written."): self._is_store_up,
+            ("damaged_voices", "Stored voices with a row that does not open."): lambda: len(
+                self._loader.damaged
+            ),
+            ("repaired_voices", "Damaged voiceprints that were made again."): lambda: (
+                self._loader.repaired
+            ),
         }
         for (name, meaning), measure in gauges.items():
             self._metrics.gauge(name, meaning).set_function(measure)

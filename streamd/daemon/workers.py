@@ -2,118 +2,155 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple
+
+import msgspec
 
 from streamd.cores import cores
-from streamd.daemon.remote import Remote
+from streamd.daemon.worker_process import WorkerProcess
 from streamd.errors import StreamdError
 from streamd.settings import Settings
-from streamd.worker.messages import Rung
+from streamd.worker import messages
+from streamd.worker.messages import Packed, ProfileInfo
 
 log = logging.getLogger(__name__)
 
 TICKS_PER_S = 4
-_STUCK_TICKS = 10 * TICKS_PER_S
+_NOT_WORKING_S = 5
+
+
+class _Limits(NamedTuple):
+    """A worker is killed when it is past either."""
+
+    silent_s: float
+    unanswered_s: float
+
+
+_SCORING = _Limits(10, 10)
+_ENROLLING = _Limits(10, 300)
+_LOADING = _Limits(20, 600)  # it may have kernels to compile and a network to quantise
 
 
 class Workers:
     def __init__(self, settings: Settings) -> None:
         self._settings, self.count = settings, settings.workers or cores()
-        self.ready: list[Remote] = []
-        self.ladder: list[Rung] = []
+        self.ready: list[WorkerProcess] = []
+        self.profiles: list[ProfileInfo] = []
+        """The one in use, then the cheaper ones that calls get under load."""
         self.restarts = 0
-        self.on_death: Callable[[Remote], object] = lambda _: None
-        self._starting = {Remote("scoring", self._lost) for _ in range(self.count)}
-        self._watched: dict[str, Mapping[str, bytes]] = {}
-        self._enrolling: Remote | None = None
+        self.on_death: Callable[[WorkerProcess], object] = lambda _: None
+        self._loading = {WorkerProcess("scoring", self._lost) for _ in range(self.count)}
+        self._watched: dict[str, Packed] = {}
+        self._enrolling: WorkerProcess | None = None
         self._restarting: asyncio.Task[None] | None = None
 
     @property
     def models(self) -> set[str]:
-        return {model for rung in self.ladder for model in rung.models}
+        return {model for profile in self.profiles for model in profile.models}
 
     @property
     def are_working(self) -> bool:
-        return any(worker.silent_ticks <= _STUCK_TICKS // 2 for worker in self.ready)
+        return any(max(w.silent_s, w.unanswered_s) <= _NOT_WORKING_S for w in self.ready)
 
     @property
-    def enrolling(self) -> Remote:
+    def enrolling(self) -> WorkerProcess:
         """Started when first needed."""
         if not self._enrolling:
-            self._enrolling = Remote("enrolling", self._lost)
-            self._enrolling.send(None, "configure", self._settings)
+            self._enrolling = WorkerProcess("enrolling", self._lost)
+            self._enrolling.send(self._configuration())
         return self._enrolling
 
     async def start(self) -> None:
-        await asyncio.gather(*(self._prepare(worker) for worker in self._starting))
+        await asyncio.gather(*(self._prepare(worker) for worker in self._loading))
 
-    async def survey(self, settings: Settings) -> None:
-        """Refuses settings, or model files, that running workers cannot change to."""
-        if not self.ready:
-            raise StreamdError("no worker is running", "overloaded")
-        self._compare(await self.ready[0].ask("survey", settings))
+    async def inspect(self, settings: Settings) -> list[ProfileInfo]:
+        """The profiles that these settings give, or an error if the workers cannot change to them.
 
-    async def configure(self, settings: Settings) -> None:
-        self._settings = settings
+        A process of its own loads them, since a changed or damaged file may stall or crash it.
+        """
+        self._loading.add(inspector := WorkerProcess("enrolling", self._lost))
+        try:
+            found = await inspector.ask(messages.InspectModels(settings))
+        finally:
+            self._loading.discard(inspector)
+            inspector.stop()
+        messages.check_same_models(self.profiles, found)
+        return found
+
+    async def configure(self, settings: Settings, profiles: list[ProfileInfo]) -> None:
+        """`profiles` is what `inspect` gave for these settings."""
+        self._settings, self.profiles = settings, profiles
+        message = self._configuration()
         if self._enrolling:
-            self._enrolling.send(None, "configure", settings)
-        for ladder in await asyncio.gather(*(w.ask("configure", settings) for w in self.ready)):
-            self.ladder = ladder
+            self._enrolling.send(message)
+        asked = [worker.ask(message) for worker in self.ready]
+        for answer in await asyncio.gather(*asked, return_exceptions=True):
+            if isinstance(answer, BaseException):
+                log.error("a worker did not load the new calibration: %s", answer)
 
-    def watch(self, added: Mapping[str, Mapping[str, bytes]], removed: Collection[str]) -> None:
+    def update_watchlist(self, added: Mapping[str, Packed], removed: Collection[str] = ()) -> None:
         self._watched = {k: v for k, v in self._watched.items() if k not in removed} | dict(added)
         for worker in self.ready:
-            worker.send(None, "watch", added, removed)
+            worker.send(messages.UpdateWatchlist(added, removed))
 
-    async def forget_the_erased(self) -> None:
+    async def refresh_search(self) -> None:
         if self._enrolling:
-            await self._enrolling.ask("refresh")
+            await self._enrolling.ask(messages.RefreshSearch())
 
     def tick(self) -> None:
-        for worker in self.ready:
-            worker.silent_ticks += 1
-            if worker.silent_ticks == 2:
-                worker.send(None, "ping")
-            elif worker.silent_ticks == _STUCK_TICKS:
-                log.error("worker %d is stuck, and is killed", worker.process.pid)
-                worker.process.kill()
+        _kill_stuck(self.ready, _SCORING)
+        _kill_stuck(self._loading, _LOADING)
+        _kill_stuck(filter(None, [self._enrolling]), _ENROLLING)
         if len(self.ready) < self.count and (not self._restarting or self._restarting.done()):
             self._restarting = asyncio.create_task(self._restart())
 
     def stop(self) -> None:
         if self._restarting:
             self._restarting.cancel()
-        for worker in filter(None, (*self.ready, *self._starting, self._enrolling)):
+        for worker in filter(None, (*self.ready, *self._loading, self._enrolling)):
             worker.stop()
 
-    async def _prepare(self, worker: Remote) -> None:
+    def _configuration(self) -> messages.Configure:
+        """It names the profile, since `auto` would choose another once a model has been pulled."""
+        name = self.profiles[0].name if self.profiles else self._settings.profile
+        return messages.Configure(
+            msgspec.structs.replace(self._settings, profile=name), self.profiles
+        )
+
+    async def _prepare(self, worker: WorkerProcess) -> None:
         settings = None
         while settings is not self._settings:  # they may be reloaded meanwhile
-            ladder = await worker.ask("configure", settings := self._settings)
-        self._compare(ladder)
-        self.ladder = ladder
-        worker.send(None, "watch", self._watched, ())
-        self._starting.discard(worker)
+            settings, found = self._settings, await worker.ask(self._configuration())
+        messages.check_same_models(self.profiles, found)
+        self.profiles = found
+        worker.send(messages.UpdateWatchlist(self._watched, ()))
+        self._loading.discard(worker)
         self.ready.append(worker)
-
-    def _compare(self, ladder: list[Rung]) -> None:
-        if self.ladder and not self.models >= {model for rung in ladder for model in rung.models}:
-            raise StreamdError("the profile or its models have changed, which needs a restart")
 
     async def _restart(self) -> None:
         self.restarts += 1
-        self._starting = {worker := Remote("scoring", self._lost)}
+        self._loading.add(worker := WorkerProcess("scoring", self._lost))
         try:
             await self._prepare(worker)
         except StreamdError as error:
             log.error("a new worker did not start: %s", error)
+            self._loading.discard(worker)
             worker.stop()
             await asyncio.sleep(5)
 
-    def _lost(self, worker: Remote) -> None:
+    def _lost(self, worker: WorkerProcess) -> None:
         log.error("worker %d ended with status %s", worker.process.pid, worker.process.returncode)
         if worker is self._enrolling:
             self._enrolling = None
         elif worker in self.ready:
             self.ready.remove(worker)
             self.on_death(worker)
+
+
+def _kill_stuck(workers: Iterable[WorkerProcess], limits: _Limits) -> None:
+    for worker in workers:
+        worker.count_time(1 / TICKS_PER_S)
+        if worker.silent_s >= limits.silent_s or worker.unanswered_s >= limits.unanswered_s:
+            log.error("worker %d is stuck, and is killed", worker.process.pid)
+            worker.process.kill()

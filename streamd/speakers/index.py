@@ -1,19 +1,14 @@
 """Every stored voice's direction, in memory, kept in step with the store."""
 
-import logging
-
 import numpy as np
 
-from streamd.errors import StreamdError
 from streamd.speakers.packing import unpack_part
 from streamd.store import voices
 from streamd.store.vault import Transaction
-from streamd.store.voices import Kind
+from streamd.store.voices import DamagedRow, Kind
 from streamd_pipeline.gallery import Probe
 from streamd_pipeline.scoring.scorer import Scorer
 from streamd_pipeline.units import Floats
-
-log = logging.getLogger(__name__)
 
 
 class Index:
@@ -23,6 +18,8 @@ class Index:
         self._serials = np.empty(0, np.int64)
         self._directions: Floats = np.empty((0, 0), np.float32)  # with room to grow
         self.unsearched = 0
+        self.damaged: list[int] = []
+        """The serials that were left out because their part did not open."""
 
     def __len__(self) -> int:
         return len(self._serials)
@@ -40,10 +37,12 @@ class Index:
             found = {}
             for row in page:
                 try:
-                    part = unpack_part(t.keyring.open(row.sealed, self._kind, row.id, model))
+                    part = unpack_part(voices.unseal(t, row, model, row.sealed))
                     found[row.serial] = self._scorer.direction(part)
-                except StreamdError as error:
-                    log.error("voice number %d is left out of searches: %s", row.serial, error)
+                except DamagedRow:
+                    self.damaged.append(row.serial)
+            if (is_rewritten := np.isin(self._serials, list(found))).any():  # by a repair
+                self._keep(~is_rewritten)
             self._append(found)
             self._change = page[-1].written
         count = voices.count(t, self._kind)
@@ -63,7 +62,7 @@ class Index:
             self._serials = np.append(self._serials, list(found))
 
     def _keep(self, kept: np.ndarray) -> None:
-        """The last rows fill the holes, and nothing is left of those that have gone."""
+        """Drops the other rows in place, and zeroes the freed space so that no trace stays."""
         count = int(kept.sum())
         holes, last = np.flatnonzero(~kept[:count]), count + np.flatnonzero(kept[count:])
         self._directions[holes], self._serials[holes] = self._directions[last], self._serials[last]

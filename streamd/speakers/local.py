@@ -1,5 +1,6 @@
 """The requests about voices, answered in this process, for when no daemon is running."""
 
+import time
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -27,7 +28,8 @@ class Local(SpeakerRequests):
     def ask(self, request: requests.Request, *audio: bytes) -> requests.Reply:
         actor = requests.actor_of(request, user_name())
         if isinstance(request, requests.Listening):
-            return self.registrar.answer(request, audio, actor)
+            asked = time.time()  # before the models load, so that a deletion meanwhile counts
+            return self.registrar.answer(request, audio, actor, asked)
         return self.records.answer(request, actor)
 
     def close(self) -> None:

@@ -9,11 +9,11 @@ import numpy as np
 
 from streamd.errors import StreamdError
 from streamd.speakers.packing import pack_speech, unpack_speech
-from streamd.speakers.records import Records
+from streamd.speakers.records import DELETED_MEANWHILE, Records
 from streamd.speakers.search import Search
 from streamd.speakers.voiceprints import Voiceprints
 from streamd.store import rights, voices
-from streamd.store.rights import Act
+from streamd.store.rights import AuditEvent
 from streamd.store.vault import Transaction
 from streamd.store.voices import Kind, Voice
 from streamd.wire import requests
@@ -27,7 +27,7 @@ from streamd_pipeline.units import MEMORY_BLOCKS, SAMPLE_RATE, Pcm, from_bytes, 
 _MOST_WATCHED = 10_000
 _MOST_KEPT_SAMPLES = 300 * SAMPLE_RATE
 
-_Deed = partial[Act]
+_MakeEvent = partial[AuditEvent]
 """Makes an audit entry, given the action and what else is known."""
 
 
@@ -35,7 +35,7 @@ class Registrar:
     def __init__(self, records: Records) -> None:
         self.records, self.voiceprints = records, Voiceprints(records)
         self._profile, self._vault = self.voiceprints.profile, records.vault
-        self.search = Search(self._profile, records, self.voiceprints.of)
+        self.search = Search(self._profile, records, self.voiceprints.usable)
 
     def answer(
         self,
@@ -44,22 +44,24 @@ class Registrar:
         actor: str,
         since: float | None = None,
     ) -> Reply:
-        """`since` is when an enrolment was asked for, or when a call that is searched began."""
+        """`since` is when the request came; for a search of a live call, when that call began."""
         recordings = [from_bytes(data) for data in audio]
-        deed = partial(Act, actor=actor, call_id=request.call_id, model=self._profile.version)
+        event = partial(
+            AuditEvent, actor=actor, call_id=request.call_id, model=self._profile.version
+        )
         since = since or time.time()
         match request:
             case requests.Enroll():
-                speech_s = self._enrol(request, recordings, deed, since)
+                speech_s = self._enrol(request, recordings, event, since)
                 return Reply(ok=True, speech_s=speech_s)
             case requests.Watch():
-                return Reply(ok=True, speech_s=self._watch(request, recordings, deed))
+                return Reply(ok=True, speech_s=self._watch(request, recordings, event, since))
             case requests.Identify():
-                found = self._identify(request, recordings[0], deed, since)
+                found = self._identify(request, recordings[0], event, since)
                 return Reply(ok=True, identification=found)
 
     def _enrol(
-        self, request: requests.Enroll, recordings: Sequence[Pcm], deed: _Deed, asked: float
+        self, request: requests.Enroll, recordings: Sequence[Pcm], event: _MakeEvent, asked: float
     ) -> float:
         name = request.speaker_id
         with self._vault.read() as t:
@@ -68,7 +70,7 @@ class Registrar:
         speech, heard = self.voiceprints.one_voice(recordings)
         if self.search.watched(heard[:MEMORY_BLOCKS]):
             with self._vault.write() as t:
-                rights.record(t, deed("refuse", speaker_id=name, outcome="watchlist"))
+                rights.record(t, event("refuse", speaker_id=name, outcome="watchlist"))
             raise StreamdError("the voice is on the watchlist", "watchlist")
         if present and earlier:
             old = self.voiceprints.of(present)
@@ -89,52 +91,58 @@ class Registrar:
             notes = {"consent": consent, "override": request.override}
             note = "; ".join(f"{kind}: {text}" for kind, text in notes.items() if text) or None
             outcome = "override" if request.override else None
-            rights.record(t, deed(action, speaker_id=name, outcome=outcome, note=note))
+            rights.record(t, event(action, speaker_id=name, outcome=outcome, note=note))
         return speech_s
 
     def _allow_still(
         self, t: Transaction, request: requests.Enroll, before: Voice | None, asked: float
     ) -> Voice | None:
         present = self.records.allow(t, request)
-        erased = rights.erasure(t, Kind.SPEAKER, request.speaker_id)
-        if erased and erased.erased > asked:
-            raise StreamdError("the speaker was deleted meanwhile", "conflict")
+        _refuse_if_erased(t, Kind.SPEAKER, request.speaker_id, asked)
         if request.add and present and before and present.serial != before.serial:
             raise StreamdError("the voiceprint was changed meanwhile; try again", "conflict")
         return present
 
-    def _watch(self, request: requests.Watch, recordings: Sequence[Pcm], deed: _Deed) -> float:
+    def _watch(
+        self, request: requests.Watch, recordings: Sequence[Pcm], event: _MakeEvent, asked: float
+    ) -> float:
         speech, heard = self.voiceprints.one_voice(recordings)
         packed = self.voiceprints.packed(speech, voiceprint_of(self._profile, heard))
         name, speech_s = request.entry_id, round(seconds(len(speech)), 1)
         with self._vault.write() as t:
+            _refuse_if_erased(t, Kind.WATCHED, name, asked)
             if voices.find(t, Kind.WATCHED, name):
                 raise StreamdError(f"{name!r} is already on the watchlist", "speaker_exists")
             if voices.count(t, Kind.WATCHED) >= _MOST_WATCHED:
                 raise StreamdError(f"the watchlist holds at most {_MOST_WATCHED} voices")
             columns = {"speech_s": speech_s, "note": request.note, "call_id": request.call_id}
             voices.add(t, Kind.WATCHED, name, packed, self._kept(speech), **columns)
-            rights.record(t, deed("watch", outcome=name))
+            rights.record(t, event("watch", outcome=name))
         return speech_s
 
     def _identify(
-        self, request: requests.Identify, recording: Pcm, deed: _Deed, since: float
+        self, request: requests.Identify, recording: Pcm, event: _MakeEvent, since: float
     ) -> Identification:
         claimed = None
         if request.speaker_id is not None:
-            standing = self.records.look_up(request.speaker_id, ())
-            if standing.reason:
-                message = f"{request.speaker_id!r} has no voiceprint: {standing.reason}"
+            lookup = self.records.look_up(request.speaker_id, ())
+            if lookup.reason:
+                message = f"{request.speaker_id!r} has no voiceprint: {lookup.reason}"
                 raise StreamdError(message, "unknown_speaker")
-            claimed = standing.voice
+            claimed = lookup.voice
         speech = list(islice(self.voiceprints.listen(recording), MEMORY_BLOCKS))
         if sum(heard.seconds for heard in speech) < ACCEPT_S:
             raise StreamdError("identification needs 2 s of speech", "too_little_speech")
         call = (request.call_id, since) if request.call_id else None
         found = self.search.identify(speech, claimed, call)
         with self._vault.write() as t:
-            rights.record(t, deed("identify", speaker_id=found.speaker_id))
+            rights.record(t, event("identify", speaker_id=found.speaker_id))
         return found
 
     def _kept(self, speech: Pcm) -> bytes | None:
         return pack_speech(speech) if self.records.settings.keep_speech else None
+
+
+def _refuse_if_erased(t: Transaction, kind: Kind, name: str, since: float) -> None:
+    if (erasure := rights.erasure(t, kind, name)) and erasure.erased > since:
+        raise StreamdError(DELETED_MEANWHILE, "conflict")

@@ -15,6 +15,7 @@ from streamd_pipeline.listener import Heard
 from streamd_pipeline.profile import Profile
 
 _SHORTLIST = 10
+_MOST_REPAIRS = 10  # that one search waits for
 
 
 class Search:
@@ -29,7 +30,7 @@ class Search:
     ) -> Identification:
         """`call` is a live one's id and start.
 
-        Rejection by the others is asked on top of an accept, so it can only be stricter.
+        A claim needs an ordinary accept, and also that no other speaker could be named.
         """
         ranked, index = self._ranked(Kind.SPEAKER, speech, claimed, call)
         share = self._records.settings.false_accept
@@ -57,6 +58,15 @@ class Search:
             for index in self._indexes.values():
                 index.refresh(t)
 
+    def _repair(self, index: Index, kind: Kind) -> None:
+        """Loading a damaged voiceprint makes it again, or logs why it is left out."""
+        with self._records.vault.read() as t:
+            index.refresh(t)
+            serials, index.damaged = index.damaged[:_MOST_REPAIRS], index.damaged[_MOST_REPAIRS:]
+            found = voices.where(t, kind, schema.voices.c.serial.in_(serials)) if serials else []
+        for voice in found:
+            self._voiceprint(voice)
+
     def _ranked(
         self,
         kind: Kind,
@@ -66,6 +76,7 @@ class Search:
     ) -> tuple[list[tuple[str, float, float]], Index]:
         """The id, and the two figures of `Probe.weigh`, for each of a shortlist."""
         index = self._indexes.setdefault(kind, Index(self._profile.best[1], kind))
+        self._repair(index, kind)
         with self._records.vault.read() as t:
             index.refresh(t)
             if not len(index) and not also:

@@ -20,21 +20,21 @@ from streamd_pipeline.units import Pcm
 
 def verify(settings: Settings, speaker_id: str, name: str, pcm: Pcm) -> Iterator[DecisionEvent]:
     with Local(settings) as local:
-        standing = local.records.look_up(speaker_id, ())
-        if standing.reason is Reason.NOT_ENROLLED:
+        lookup = local.records.look_up(speaker_id, ())
+        if lookup.reason is Reason.NOT_ENROLLED:
             raise StreamdError(f"{speaker_id!r} is not enrolled in {local.records.vault.name}")
         voiceprints = Voiceprints(local.records)
         profile = voiceprints.profile
         with local.records.vault.read() as t:
             listed = voices.where(t, Kind.WATCHED)
-        watched = {voice.id: found for voice in listed if (found := voiceprints.of(voice))}
-        own = voiceprints.of(standing.voice) if standing.voice and not standing.reason else None
+        watched = {voice.id: found for voice in listed if (found := voiceprints.usable(voice))}
+        own = voiceprints.of(lookup.voice) if lookup.voice and not lookup.reason else None
 
         call = Call(profile, settings.policy)
         call.watch(Watchlist(profile, watched, settings.false_alarm))
         reporter = Reporter(name, speaker_id, profile.name, settings.valid_for_s)
         for state in (
-            call.claim(own or standing.reason or Reason.NEEDS_ENROLMENT),
+            call.claim(own or lookup.reason or Reason.NEEDS_ENROLMENT),
             *call.push(pcm),
         ):
             yield reporter.event(state)

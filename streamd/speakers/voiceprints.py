@@ -1,5 +1,6 @@
 """Makes voiceprints for the profiles in use, and makes them again when the models change."""
 
+import logging
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from streamd.models import load_ladder
 from streamd.speakers.packing import pack_part, unpack_parts, unpack_speech
 from streamd.speakers.records import Records
 from streamd.store import voices
-from streamd.store.voices import Packed, Voice
+from streamd.store.voices import DamagedRow, Packed, Voice
 from streamd_pipeline.enrolment import (
     TooLittleSpeech,
     Voiceprint,
@@ -21,20 +22,34 @@ from streamd_pipeline.listener import Heard
 from streamd_pipeline.screening import has_two_voices
 from streamd_pipeline.units import Pcm
 
+log = logging.getLogger(__name__)
+
 
 class Voiceprints:
     def __init__(self, records: Records) -> None:
-        self._ladder, self._vault = load_ladder(records.settings), records.vault
-        self.profile, self._is_gated = self._ladder[0], records.settings.speech_gate
+        self.profiles, self._vault = load_ladder(records.settings), records.vault
+        self.profile, self._is_gated = self.profiles[0], records.settings.speech_gate
 
     def of(self, voice: Voice) -> Voiceprint | None:
-        """None if other models made it, and no speech was kept."""
+        """Rebuilt if need be. None if other models made it, and no speech was kept."""
         models = models_of(self.profile)
         with self._vault.read() as t:
-            packed = voices.parts_of(t, voice, models)
+            packed, damage = voices.open_parts(t, voice, models)
         if len(packed) < len(models):
             packed = self.rebuild(voice)
+        if damage and not packed:
+            raise damage[0]
+        for error in damage:
+            log.warning("%s; it was made again from the kept speech", error)
         return unpack_parts(packed) if packed else None
+
+    def usable(self, voice: Voice) -> Voiceprint | None:
+        """The same for one voice of many: damage that cannot be repaired is only logged."""
+        try:
+            return self.of(voice)
+        except DamagedRow as error:
+            log.error("%s; the voice is left out", error)
+            return None
 
     def rebuild(self, voice: Voice) -> Packed:
         with self._vault.read() as t:
@@ -48,7 +63,7 @@ class Voiceprints:
 
     def packed(self, speech: Pcm, made: Voiceprint) -> Packed:
         """The cheaper profiles get their parts now, since they are used when there is no time."""
-        for profile in self._ladder:
+        for profile in self.profiles:
             if not made.keys() >= set(models_of(profile)):
                 made = {**enrol(profile, speech, self._is_gated), **made}
         return {model: pack_part(arrays) for model, arrays in made.items()}

@@ -1,26 +1,42 @@
 """Backup, restore and key rotation. A backup is a store in an SQLite file, still sealed."""
 
+import logging
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Row, Table, func, select
+from sqlalchemy import Row, Table, select
 
 from streamd.errors import StreamdError
 from streamd.files import replacing
 from streamd.store import rights, schema, voices
 from streamd.store.keyring import ID_LENGTH
-from streamd.store.rights import Act
+from streamd.store.rights import AuditEvent
 from streamd.store.schema import audit, erasures, header, parts, speech
 from streamd.store.vault import Transaction, Vault
-from streamd.store.voices import SPEECH, Voice
+from streamd.store.voices import SPEECH, DamagedRow, Voice
+
+log = logging.getLogger(__name__)
 
 _PAGE = 200
 
+OnDamage = Callable[[DamagedRow], object]
+"""Is told of each row that does not open. Unless it raises, the work goes on without the row."""
 
-def backup(vault: Vault, path: Path, actor: str) -> int:
+
+def _log(error: DamagedRow) -> None:
+    log.error("%s", error)
+
+
+def _refuse(error: DamagedRow) -> None:
+    raise StreamdError(
+        f"{error}; nothing was restored, but --skip-damaged restores the rest", "store"
+    )
+
+
+def backup(vault: Vault, path: Path, actor: str, on_damage: OnDamage = _log) -> int:
     """The store as it was at one moment. Returns the number of voices."""
     with (
         replacing(path) as new,
@@ -28,25 +44,27 @@ def backup(vault: Vault, path: Path, actor: str) -> int:
         vault.read() as source,
         copy.write() as target,
     ):
-        count = _merge(source, target)
+        count = _merge(source, target, on_damage)
     with vault.write() as t:
-        rights.record(t, Act("backup", actor))
+        rights.record(t, AuditEvent("backup", actor))
     return count
 
 
-def restore(vault: Vault, path: Path, actor: str, scratch: Path) -> int:
+def restore(
+    vault: Vault, path: Path, actor: str, scratch: Path, on_damage: OnDamage | None = None
+) -> int:
     """All or nothing. It is opened as a copy, since an old format is migrated in place."""
     if not path.is_file() or not path.stat().st_size:
         raise StreamdError(f"{path}: no such file, or it is empty")
     with tempfile.TemporaryDirectory(dir=scratch, prefix=".") as folder:
         copy = shutil.copyfile(path, Path(folder, path.name))
         with Vault(copy, vault.keyring) as old, old.read() as source, vault.write() as target:
-            count = _merge(source, target)
-            rights.record(target, Act("restore", actor))
+            count = _merge(source, target, on_damage or _refuse)
+            rights.record(target, AuditEvent("restore", actor))
     return count
 
 
-def rotate(vault: Vault, actor: str) -> str:
+def rotate(vault: Vault, actor: str, on_damage: OnDamage = _log) -> str:
     """Seals everything under a new key: the file's first if it is new, or else one made now."""
     with vault.write() as t:
         if vault.keyring.newest() == t.header.key:
@@ -55,13 +73,13 @@ def rotate(vault: Vault, actor: str) -> str:
         t.execute(
             header.update().values(key=key, pepper=vault.keyring.seal(key, t.pepper, "header"))
         )
-        rights.record(t, Act("rotate_key", actor, outcome=key))
+        rights.record(t, AuditEvent("rotate_key", actor, outcome=key))
     after = 0
     while True:
         with vault.write() as t:  # a page at a time, so that enrolment goes on
             page = next(_pages(t, schema.voices, after), [])
             for voice in page:
-                _reseal(t, voice)
+                _reseal(t, voice, on_damage)
         if not page:
             break
         after = page[-1].serial
@@ -69,7 +87,7 @@ def rotate(vault: Vault, actor: str) -> str:
     return key
 
 
-def _merge(source: Transaction, target: Transaction) -> int:
+def _merge(source: Transaction, target: Transaction, on_damage: OnDamage) -> int:
     """The source's voices take the place of the target's, unless they were erased since."""
     _share_pepper(source, target)
     _merge_erasures(source, target)
@@ -79,10 +97,14 @@ def _merge(source: Transaction, target: Transaction) -> int:
             continue
         columns = voice._asdict()
         del columns["serial"], columns["kind"], columns["id"]
+        (packed, damage), kept = voices.open_whole(source, voice)
+        for error in damage:
+            on_damage(error)
         if present := voices.find(target, voice.kind, voice.id):
+            if damage:
+                continue  # what is left of a voice must not replace a whole one
             columns["used"] = max(voice.used, present.used)
-        packed = voices.parts_of(source, voice, voices.models_of(source, voice))
-        voices.add(target, voice.kind, voice.id, packed, voices.speech_of(source, voice), **columns)
+        voices.add(target, voice.kind, voice.id, packed, kept, **columns)
         count += 1
     for page in _pages(source, audit, ""):
         added = _add_missing(target, audit, page)
@@ -110,18 +132,17 @@ def _merge_erasures(source: Transaction, target: Transaction) -> None:
 
 
 def _was_erased(source: Transaction, target: Transaction, voice: Voice) -> bool:
-    """After the source was written."""
+    """Whether the target has erased this voice since the source was written."""
     now = rights.erasure(target, voice.kind, voice.id)
     then = rights.erasure(source, voice.kind, voice.id)
     return bool(now and (not then or now.erased > then.erased))
 
 
 def _share_pepper(source: Transaction, target: Transaction) -> None:
-    """Tags have to mean the same in both."""
+    """Gives an empty target the source's secret for tags, so that they mean the same in both."""
     if source.pepper != target.pepper:
-        if target.scalar(select(func.count()).select_from(erasures)) or target.scalar(
-            select(func.count()).select_from(schema.voices)
-        ):
+        marked = erasures.select().where(erasures.c.is_deleted | erasures.c.is_opted_out)
+        if target.scalar(select(marked.exists() | schema.voices.select().exists())):
             raise StreamdError("the backup is of another store; restore it into an empty one")
         target.pepper = source.pepper
         target.execute(header.update().values(pepper=target.seal(source.pepper, "header")))
@@ -143,12 +164,18 @@ def _pages(t: Transaction, table: Table, after: object) -> Iterator[list[Row[Any
         after = page[-1][0]
 
 
-def _reseal(t: Transaction, voice: Voice) -> None:
+def _reseal(t: Transaction, voice: Voice, on_damage: OnDamage) -> None:
     for table in (speech, parts):
         own = table.c.serial == voice.serial
         for row in t.execute(table.select().where(own)).all():
-            if row.sealed[:ID_LENGTH] != t.header.key.encode():
-                names = voice.kind, voice.id, row.model if table is parts else SPEECH
-                sealed = t.seal(t.keyring.open(row.sealed, *names), *names)
-                which = own & (parts.c.model == row.model) if table is parts else own
-                t.execute(table.update().where(which).values(sealed=sealed))
+            if row.sealed[:ID_LENGTH] == t.header.key.encode():
+                continue
+            what = row.model if table is parts else SPEECH
+            try:
+                data = voices.unseal(t, voice, what, row.sealed)
+            except DamagedRow as error:
+                on_damage(error)
+                continue
+            which = own & (parts.c.model == what) if table is parts else own
+            sealed = t.seal(data, voice.kind, voice.id, what)
+            t.execute(table.update().where(which).values(sealed=sealed))

@@ -16,7 +16,7 @@ from streamd.store.voices import Kind
 
 
 @dataclass(frozen=True)
-class Act:
+class AuditEvent:
     """A row of the audit trail. Deletion clears `note`, which may name the person."""
 
     action: str
@@ -27,6 +27,12 @@ class Act:
     outcome: str | None = None
     note: str | None = None
     time: float = field(default_factory=time.time)
+    nonce: str = field(default_factory=lambda: secrets.token_hex(4))
+
+    @property
+    def entry(self) -> str:
+        """The row's key, which sorts by time."""
+        return f"{int(self.time * 1e6):014x}{self.nonce}"
 
 
 def tag_of(t: Transaction, kind: Kind, name: str) -> str:
@@ -42,7 +48,7 @@ def opted_out(t: Transaction, speaker_ids: Iterable[str]) -> set[str]:
 
 
 def erase(t: Transaction, kind: Kind, name: str, **marks: bool) -> bool:
-    """Whether there was a voice. What is left under the tag outlives it, and any restore."""
+    """Whether there was a voice. The time is kept under the tag, to stop it from coming back."""
     row = {"tag": tag_of(t, kind, name), "is_deleted": False, "is_opted_out": False}
     if before := erasure(t, kind, name):
         row = before._asdict()
@@ -59,25 +65,32 @@ def opt_in(t: Transaction, speaker_id: str) -> None:
 
 
 def pseudonymise(t: Transaction, speaker_id: str, until: float = math.inf) -> bool:
-    """Whether the trail named them."""
+    """Replaces the id with its tag in the audit trail. Returns whether it was there."""
     t.has_erased = True
     t.execute(claims.delete().where(claims.c.speaker_id == speaker_id))
     own = audit.update().where(audit.c.speaker_id == speaker_id, audit.c.time <= until)
     return bool(t.execute(own.values(speaker_id=t.tag(speaker_id), note=None)).rowcount)
 
 
-def record(t: Transaction, *acts: Act) -> None:
+def record(t: Transaction, *events: AuditEvent) -> None:
     """A call may end after its speaker was deleted, and must not bring the id back."""
-    deleted = _marked(t, {act.speaker_id for act in acts if act.speaker_id}, "is_deleted")
+    deleted = _marked(t, {event.speaker_id for event in events if event.speaker_id}, "is_deleted")
     deleted = {name for name in deleted if not voices.find(t, Kind.SPEAKER, name)}
     rows = []
-    for act in acts:
-        row = asdict(act) | {"entry": f"{int(act.time * 1e6):014x}{secrets.token_hex(4)}"}
-        if act.speaker_id and act.speaker_id in deleted:
-            row |= {"speaker_id": t.tag(act.speaker_id), "note": None}
+    for event in events:
+        row = asdict(event) | {"entry": event.entry}
+        del row["nonce"]
+        if event.speaker_id and event.speaker_id in deleted:
+            row |= {"speaker_id": t.tag(event.speaker_id), "note": None}
         rows.append(row)
     if rows:
         t.execute(audit.insert(), rows)
+
+
+def unrecorded(t: Transaction, events: Collection[AuditEvent]) -> list[AuditEvent]:
+    query = select(audit.c.entry).where(audit.c.entry.in_([event.entry for event in events]))
+    known = set(t.execute(query).scalars())
+    return [event for event in events if event.entry not in known]
 
 
 def trail(
@@ -89,9 +102,11 @@ def trail(
     return list(t.execute(query))
 
 
-def forget_before(t: Transaction, moment: float) -> None:
-    t.execute(audit.delete().where(audit.c.time < moment))
+def forget_before(t: Transaction, moment: float) -> int:
+    """Drops some of the older entries, so that no statement takes long. Returns how many."""
+    due = select(audit.c.entry).where(audit.c.time < moment).limit(10_000)
     t.has_erased = True
+    return t.execute(audit.delete().where(audit.c.entry.in_(due))).rowcount
 
 
 def _marked(t: Transaction, speaker_ids: Iterable[str], mark: str) -> set[str]:

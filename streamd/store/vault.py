@@ -35,6 +35,10 @@ class Transaction:
     def pepper(self) -> bytes:
         return self.keyring.open(self.header.pepper, "header")
 
+    def check_key(self) -> None:
+        """Fails if the key file does not fit the store."""
+        self.tag("")
+
     def seal(self, data: bytes, *names: str) -> bytes:
         return self.keyring.seal(self.header.key, data, *names)
 
@@ -43,7 +47,7 @@ class Transaction:
         return "~" + hmac.digest(self.pepper, speaker_id.encode(), "sha256")[:16].hex()
 
     def count(self, counter: str = "changes") -> int:
-        """Tells every daemon on this store that there is news."""
+        """Raises a counter in the header, which every daemon on this store polls."""
         column = header.c[counter]
         update = header.update().values({column: column + 1}).returning(column)
         return int(self.execute(update).scalar_one())
@@ -52,15 +56,12 @@ class Transaction:
 class Vault:
     def __init__(self, place: Path | str, keyring: Keyring, makes_key: bool = False) -> None:
         self._database, self.keyring = Database(place), keyring
-        self.name, self.scrub, self.close = (
-            self._database.name,
-            self._database.scrub,
-            self._database.close,
-        )
+        self.name, self.close = self._database.name, self._database.close
+        self.scrub, self.check_writable = self._database.scrub, self._database.check_writable
         try:
             self._bring_up_to_date(makes_key)
             with self.read() as transaction:
-                transaction.tag("")  # proves the key
+                transaction.check_key()
         except BaseException:
             self.close()
             raise

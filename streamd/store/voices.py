@@ -3,10 +3,11 @@
 import time
 from collections.abc import Collection, Iterator, Mapping
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Row, exists, func, or_, select
 
+from streamd.errors import StreamdError
 from streamd.store.schema import parts, speech, voices
 from streamd.store.vault import Transaction
 
@@ -23,6 +24,16 @@ _PAGE = 2000
 class Kind(StrEnum):
     SPEAKER = "speaker"
     WATCHED = "watched"
+
+
+class DamagedRow(StreamdError):
+    """One sealed value does not open, though the key fits the store."""
+
+
+class Opened(NamedTuple):
+    parts: Packed
+    """Those that opened."""
+    damage: list[DamagedRow]
 
 
 def find(t: Transaction, kind: Kind, name: str) -> Voice | None:
@@ -50,9 +61,10 @@ def add(
 
 
 def add_parts(t: Transaction, voice: Voice, packed: Packed) -> None:
-    """Does nothing if the voice has been replaced or erased since it was read."""
+    """Drops damaged parts too. Does nothing if the voice was replaced or erased since."""
     if has_speech(t, voice):
-        known = models_of(t, voice)
+        known = open_parts(t, voice).parts.keys()
+        t.execute(parts.delete().where(parts.c.serial == voice.serial, parts.c.model.not_in(known)))
         new = {model: data for model, data in packed.items() if model not in known}
         _insert_parts(t, voice.serial, voice.kind, voice.id, new)
 
@@ -66,7 +78,7 @@ def remove(t: Transaction, kind: Kind, name: str) -> bool:
 
 
 def erase_expired(t: Transaction, used_before: float) -> list[str]:
-    """Some of them. The rows stay, so that a claim is told why there is no voiceprint."""
+    """Up to 200, whose ids are returned. Their records stay, so that a claim gets `expired`."""
     found = where(t, Kind.SPEAKER, voices.c.used < used_before, ~voices.c.is_erased, most=200)
     if due := [voice.serial for voice in found]:
         for table in (parts, speech):
@@ -81,10 +93,58 @@ def note_accepted(t: Transaction, serials: Collection[int]) -> None:
     t.execute(voices.update().where(voices.c.serial.in_(serials)).values(used=time.time()))
 
 
-def parts_of(t: Transaction, voice: Voice, models: Collection[str]) -> Packed:
-    query = select(parts.c.model, parts.c.sealed)
-    rows = t.execute(query.where(parts.c.serial == voice.serial, parts.c.model.in_(models)))
-    return {model: t.keyring.open(sealed, voice.kind, voice.id, model) for model, sealed in rows}
+def unseal(t: Transaction, voice: Voice, what: str, sealed: object) -> bytes:
+    """`what` is a model's fingerprint, or `SPEECH`."""
+    try:
+        if not isinstance(sealed, bytes):  # SQLite keeps the type in the row, where it can change
+            raise StreamdError(f"the stored {what} is damaged")
+        return t.keyring.open(sealed, voice.kind, voice.id, what)
+    except StreamdError as error:
+        t.check_key()
+        owner = "watchlist voice" if voice.kind == Kind.WATCHED else "speaker"
+        row = f"{owner} {voice.id!r} (voice number {voice.serial})"
+        raise DamagedRow(f"{row} has a damaged row: {error}", "store") from None
+
+
+def open_parts(t: Transaction, voice: Voice, models: Collection[str] | None = None) -> Opened:
+    """By default, those of every model."""
+    query = select(parts.c.model, parts.c.sealed).where(parts.c.serial == voice.serial)
+    if models is not None:
+        query = query.where(parts.c.model.in_(models))
+    packed, damage = {}, []
+    for model, sealed in t.execute(query).all():
+        try:
+            packed[model] = unseal(t, voice, model, sealed)
+        except DamagedRow as error:
+            damage.append(error)
+    return Opened(packed, damage)
+
+
+def parts_of(t: Transaction, voice: Voice, models: Collection[str] | None = None) -> Packed:
+    packed, damage = open_parts(t, voice, models)
+    if damage:
+        raise damage[0]
+    return packed
+
+
+def open_whole(t: Transaction, voice: Voice) -> tuple[Opened, bytes | None]:
+    """All of a voice that opens: its parts, and its speech."""
+    packed, damage = open_parts(t, voice)
+    try:
+        return Opened(packed, damage), speech_of(t, voice)
+    except DamagedRow as error:
+        return Opened(packed, [*damage, error]), None
+
+
+def check_after(t: Transaction, after: int, most: int) -> list[tuple[Voice, list[DamagedRow]]]:
+    """The next voices by serial, each with its damaged rows."""
+    query = voices.select().where(voices.c.serial > after).order_by(voices.c.serial).limit(most)
+    return [(voice, open_whole(t, voice)[0].damage) for voice in t.execute(query).all()]
+
+
+def still_stored(t: Transaction, serials: Collection[int]) -> set[int]:
+    query = select(voices.c.serial).where(voices.c.serial.in_(serials), ~voices.c.is_erased)
+    return set(t.execute(query).scalars())
 
 
 def models_of(t: Transaction, voice: Voice) -> list[str]:
@@ -97,7 +157,7 @@ def has_speech(t: Transaction, voice: Voice) -> bool:
 
 def speech_of(t: Transaction, voice: Voice) -> bytes | None:
     sealed = t.scalar(select(speech.c.sealed).where(speech.c.serial == voice.serial))
-    return t.keyring.open(sealed, voice.kind, voice.id, SPEECH) if sealed else None
+    return None if sealed is None else unseal(t, voice, SPEECH, sealed)
 
 
 def next_outdated(t: Transaction, models: Collection[str], after: int) -> Voice | None:
@@ -109,8 +169,9 @@ def next_outdated(t: Transaction, models: Collection[str], after: int) -> Voice 
 
 
 def written_since(t: Transaction, kind: Kind, model: str, change: int) -> Iterator[list[Any]]:
-    """Pages of one model's parts, with `serial`, `id`, `written` and `sealed`."""
-    query = select(voices.c.serial, voices.c.id, parts.c.written, parts.c.sealed).join(parts)
+    """Pages of one model's parts, with `serial`, `kind`, `id`, `written` and `sealed`."""
+    columns = voices.c.serial, voices.c.kind, voices.c.id, parts.c.written, parts.c.sealed
+    query = select(*columns).join(parts)
     query = query.where(parts.c.model == model, voices.c.kind == kind)
     while page := list(
         t.execute(query.where(parts.c.written > change).order_by(parts.c.written).limit(_PAGE))

@@ -79,6 +79,8 @@ class Heartbeat(msgspec.Struct, frozen=True, kw_only=True):
     load: float
     valid_for_s: float
     feed_port: int | None
+    damaged_voices: int = 0
+    repaired_voices: int = 0
 
 
 Event = DecisionEvent | EnrolmentEvent | Heartbeat

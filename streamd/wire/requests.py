@@ -16,6 +16,8 @@ MOST_JSON_BYTES = 16 * 1024
 _LONGEST_ID = 256
 _TEXTS = ("call_id", "speaker_id", "entry_id", "consent", "note", "override", "by")
 
+Frame = bytes | memoryview
+"""A large frame stays a view of ZeroMQ's buffer until its request has been admitted."""
 Share = Annotated[float, msgspec.Meta(ge=0.00001, le=0.2)]
 Limit = Annotated[int, msgspec.Meta(ge=1, le=10_000)]
 Fragment = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$", max_length=_LONGEST_ID)]
@@ -221,7 +223,7 @@ _DECODER = msgspec.json.Decoder(Request)
 _OPS = ", ".join(_op(kind.__name__) for kind in get_args(Request))
 
 
-def parse_request(frames: Sequence[bytes]) -> tuple[Request, Sequence[bytes]]:
+def parse_request(frames: Sequence[Frame]) -> tuple[Request, Sequence[Frame]]:
     """The request, and its frames of audio."""
     if not frames or len(frames[0]) > MOST_JSON_BYTES:
         raise StreamdError(f"the first frame must be JSON of at most {MOST_JSON_BYTES} bytes")
@@ -234,7 +236,7 @@ def parse_request(frames: Sequence[bytes]) -> tuple[Request, Sequence[bytes]]:
     return request, frames[1:]
 
 
-def check_audio(request: Request, audio: Sequence[bytes]) -> None:
+def check_audio(request: Request, audio: Sequence[Frame]) -> None:
     if isinstance(request, Audio) or (isinstance(request, Listening) and not request.call_id):
         if not audio or (len(audio) > 1 and isinstance(request, Audio | Identify)):
             raise StreamdError("this op takes a frame of audio; only enroll and watch take more")

@@ -1,4 +1,4 @@
-"""Runs the methods that the daemon names, in order, and answers each with a result or an error."""
+"""Handles the daemon's messages in order, and answers each with a result or an error."""
 
 import gc
 import logging
@@ -7,48 +7,67 @@ import pickle
 import signal
 import socket
 import sys
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from streamd.errors import StreamdError
-from streamd.worker.messages import LENGTH_BYTES, framed
+from streamd.worker.messages import LENGTH_BYTES, Message, framed
 
 log = logging.getLogger("streamd.worker")
 
 _GATHER_S = 0.004  # how long an answer may wait for others to share its write
+_HEARTBEAT_S = 1
 
 
 def main(role: str, descriptor: str) -> None:
     # The daemon ends its calls first. This process ends when the socket does.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
+    link, sending = socket.socket(fileno=int(descriptor)), threading.Lock()
+
+    def send(answers: list[object]) -> None:
+        with sending:
+            link.sendall(b"".join(framed(answers)))
+
+    threading.Thread(target=_beat, args=[send], daemon=True).start()
     from streamd.worker.enrolling import Enrolling
     from streamd.worker.scoring import Scoring
 
     worker = Scoring() if role == "scoring" else Enrolling()
     gc.freeze()
     gc.set_threshold(50_000)  # calls make few cycles, and a collection stops them all
-    with socket.socket(fileno=int(descriptor)) as link, link.makefile("rb") as incoming:
+    with link, link.makefile("rb") as incoming:
         while length := int.from_bytes(incoming.read(LENGTH_BYTES)):
             answers, since = [], time.monotonic()
-            for method, arguments in worker.prepared(pickle.loads(incoming.read(length))):
-                answers.append(_run(worker, method, arguments))
+            for message in worker.prepared(pickle.loads(incoming.read(length))):
+                answers.append(_answer(worker.handle, message))
                 if time.monotonic() - since > _GATHER_S:
-                    link.sendall(framed(answers))
+                    send(answers)
                     answers, since = [], time.monotonic()
             if answers:
-                link.sendall(framed(answers))
+                send(answers)
 
 
-def _run(worker: object, method: str, arguments: tuple[object, ...]) -> object:
+def _beat(send: Callable[[list[object]], None]) -> None:
+    """An empty list of answers tells the daemon that the process runs, however long a job takes."""
+    with suppress(OSError):
+        while True:
+            send([])
+            time.sleep(_HEARTBEAT_S)
+
+
+def _answer(handle: Callable[[Message[Any]], object], message: Message[Any]) -> object:
     try:
-        return getattr(worker, method)(*arguments)
+        return handle(message)
     except StreamdError as error:
         return error
     except OSError as error:
         return StreamdError(str(error), "internal")
     except Exception:
-        log.exception("%s failed", method)
+        log.exception("%s failed", type(message).__name__)
         return StreamdError("the work failed; see the daemon's log", "internal")
 
 

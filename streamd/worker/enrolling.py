@@ -1,18 +1,18 @@
 """The worker that enrols, rebuilds and searches, so that no call waits for it."""
 
 import os
-from collections.abc import Iterable, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
 
 from streamd.logs import set_up_logs
-from streamd.settings import Settings
-from streamd.wire.requests import Listening, Reply
-from streamd.worker.messages import Order
+from streamd.models import load_ladder
+from streamd.worker import messages
+from streamd.worker.messages import Message, check_same_models
+from streamd.worker.profiles import describe
 
 if TYPE_CHECKING:
     from streamd.speakers.registrar import Registrar
-    from streamd.store.voices import Packed, Voice
 
 _NICENESS = 5
 
@@ -20,29 +20,46 @@ _NICENESS = 5
 class Enrolling:
     def __init__(self) -> None:
         os.nice(_NICENESS)
+        self._registrar: Registrar | None = None
 
-    def prepared(self, orders: list[Order]) -> Iterable[Order]:
-        return orders
+    def prepared(self, batch: list[Message[Any]]) -> Iterable[Message[Any]]:
+        return batch
 
-    def configure(self, settings: Settings) -> None:
-        set_up_logs(settings.log_level, settings.log_format)
-        self._settings = settings
-        if old := vars(self).pop("_registrar", None):
-            old.records.vault.close()
+    def handle(self, message: Message[Any]) -> object:
+        match message:
+            case messages.Configure(settings, profiles):
+                set_up_logs(settings.log_level, settings.log_format)
+                self._settings, self._profiles = settings, profiles
+                if self._registrar:
+                    self._registrar.records.vault.close()
+                self._registrar = None
+                return profiles
+            case messages.InspectModels(settings):
+                set_up_logs(settings.log_level, settings.log_format)
+                return describe(load_ladder(settings), settings)
+            case messages.AnswerRequest(request, audio, actor, since):
+                return self._loaded().answer(request, audio, actor, since)
+            case messages.Rebuild(voice):
+                return self._loaded().voiceprints.rebuild(voice)
+            case messages.RefreshSearch():
+                if self._registrar:
+                    self._registrar.search.refresh()
+                return None
+        raise TypeError(type(message))
 
-    def answer(self, request: Listening, audio: Sequence[bytes], actor: str, since: float) -> Reply:
-        return self._registrar.answer(request, audio, actor, since)
-
-    def rebuild(self, voice: "Voice") -> "Packed":
-        return self._registrar.voiceprints.rebuild(voice)
-
-    def refresh(self) -> None:
-        self._registrar.search.refresh()
-
-    @cached_property
-    def _registrar(self) -> "Registrar":
+    def _loaded(self) -> "Registrar":
         """If the database is away, the next request tries again."""
         from streamd.speakers.records import Records
         from streamd.speakers.registrar import Registrar
 
-        return Registrar(Records(self._settings))
+        if not self._registrar:
+            with ExitStack() as on_failure:
+                records = Records(self._settings)
+                on_failure.callback(records.vault.close)
+                registrar = Registrar(records)
+                # Voiceprints made by other models would be stored, but of no use to any call.
+                found = describe(registrar.voiceprints.profiles, self._settings)
+                check_same_models(self._profiles, found)
+                on_failure.pop_all()
+            self._registrar = registrar
+        return self._registrar

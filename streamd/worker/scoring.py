@@ -1,5 +1,6 @@
 """A worker's calls. Models and the watchlist are shared among them."""
 
+import logging
 import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,105 +10,124 @@ from streamd.logs import set_up_logs
 from streamd.models import load_ladder
 from streamd.settings import Settings
 from streamd.speakers.packing import unpack_parts
-from streamd.worker.messages import Order, Outcome, Rung
+from streamd.worker import messages
+from streamd.worker.messages import Message, Outcome, Packed, ProfileInfo, check_same_models
+from streamd.worker.profiles import describe
 from streamd_pipeline.call import Call, warm_up
-from streamd_pipeline.decision.state import Alarms, Reason, State
+from streamd_pipeline.decision.state import Reason, State
 from streamd_pipeline.enrolment import Voiceprint, models_of
 from streamd_pipeline.gallery import Watchlist
 from streamd_pipeline.listener import Tick
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.units import from_bytes, to_bytes
 
-_TOGETHER = 64
+log = logging.getLogger(__name__)
+
+_MESSAGES_TOGETHER = 64
 
 
 @dataclass
-class _Open:
+class _OpenCall:
     call: Call
     profile: str
     watchlist: Watchlist | None = None
-    listened: tuple[list[Tick] | Exception, float] | None = None
-    """For its next step, with its share of the time that took."""
+    listened: list[Tick] | Exception | None = None
+    """What `Call.listen_together` made of the audio of the call's next step."""
+    listened_s: float = 0
+    """This call's share of the time that took."""
 
 
 class Scoring:
     def __init__(self) -> None:
-        self._calls: dict[int, _Open] = {}
+        self._calls: dict[int, _OpenCall] = {}
         self._profiles: dict[str, Profile] = {}
+        self._described: list[ProfileInfo] = []
         self._watched: dict[str, Voiceprint] = {}
         self._watchlists: dict[str, Watchlist] = {}
 
-    def prepared(self, orders: list[Order]) -> Iterator[Order]:
-        """Just before they are run, the audio of the next few steps is listened to together."""
-        for start in range(0, len(orders), _TOGETHER):
-            batch = orders[start : start + _TOGETHER]
-            firsts: dict[int, tuple[Any, ...]] = {}
-            for method, arguments in batch:
-                if method == "step" and arguments[0] in self._calls:
-                    firsts.setdefault(arguments[0], arguments[2:])
-            self._listen({number: work[1] for number, work in firsts.items() if work[0] == "push"})
-            yield from batch
+    def prepared(self, batch: list[Message[Any]]) -> Iterator[Message[Any]]:
+        """Yields the messages, after listening to the next audio of several calls in one go."""
+        for start in range(0, len(batch), _MESSAGES_TOGETHER):
+            group = batch[start : start + _MESSAGES_TOGETHER]
+            firsts: dict[int, messages.Action] = {}
+            for message in group:
+                if isinstance(message, messages.Step) and message.call in self._calls:
+                    firsts.setdefault(message.call, message.action)
+            self._listen({n: a.pcm for n, a in firsts.items() if isinstance(a, messages.Push)})
+            yield from group
 
-    def survey(self, settings: Settings) -> list[Rung]:
-        return _rungs(load_ladder(settings))
+    def handle(self, message: Message[Any]) -> object:
+        match message:
+            case messages.Step():
+                return self._step(message)
+            case messages.OpenCall(number, profile, alarms):
+                call = Call(self._profiles[profile], self._settings.policy)
+                call.inherit(alarms)
+                self._calls[number] = _OpenCall(call, profile)
+            case messages.CloseCall(number):
+                self._calls.pop(number, None)
+            case messages.GetSpeech(number):
+                return b"".join(to_bytes(block.audio) for block in self._calls[number].call.speech)
+            case messages.UpdateWatchlist(added, removed):
+                self._update_watchlist(added, removed)
+            case messages.Configure(settings, profiles):
+                return self._configure(settings, profiles)
+            case _:
+                raise TypeError(type(message))
+        return None
 
-    def configure(self, settings: Settings) -> list[Rung]:
+    def _configure(self, settings: Settings, wanted: list[ProfileInfo]) -> list[ProfileInfo]:
         """Calls in progress keep the calibration that they started with."""
         set_up_logs(settings.log_level, settings.log_format)
-        ladder = load_ladder(settings)
-        if not self._profiles:
-            warm_up(ladder[0])
-        self._settings, self._profiles = settings, self._profiles | {p.name: p for p in ladder}
+        self._settings = settings
         self._watchlists.clear()
-        return _rungs(ladder)
+        if not self._profiles or self._described != wanted:  # calls wait while models load
+            loaded = load_ladder(settings)
+            check_same_models(wanted, described := describe(loaded, settings))
+            if not self._profiles:
+                warm_up(loaded[0])
+            self._profiles |= {profile.name: profile for profile in loaded}
+            self._described = described
+        return self._described
 
-    def watch(self, added: Mapping[str, Mapping[str, bytes]], removed: Collection[str]) -> None:
-        kept = {name: voice for name, voice in self._watched.items() if name not in removed}
-        self._watched = kept | {name: unpack_parts(packed) for name, packed in added.items()}
+    def _update_watchlist(self, added: Mapping[str, Packed], removed: Collection[str]) -> None:
         self._watchlists.clear()
+        for name in removed:
+            self._watched.pop(name, None)
+        for name, packed in added.items():
+            try:
+                self._watched[name] = unpack_parts(packed)
+            except (ValueError, TypeError) as error:
+                log.error("%r is on the watchlist, but is not a voiceprint: %s", name, error)
 
-    def ping(self) -> None:
-        pass
-
-    def open(self, number: int, profile: str, alarms: Alarms) -> None:
-        call = Call(self._profiles[profile], self._settings.policy)
-        call.inherit(alarms)
-        self._calls[number] = _Open(call, profile)
-
-    def close(self, number: int) -> None:
-        self._calls.pop(number, None)
-
-    def speech(self, number: int) -> bytes:
-        return b"".join(to_bytes(heard.audio) for heard in self._calls[number].call.speech)
-
-    def step(self, number: int, keeps_speech: bool, verb: str, *arguments: object) -> Outcome:
-        started, opened = time.perf_counter(), self._calls[number]
-        call = opened.call
+    def _step(self, step: messages.Step) -> Outcome:
+        started, opened = time.perf_counter(), self._calls[step.call]
+        call, listened, opened.listened = opened.call, opened.listened, None
+        if isinstance(listened, Exception):
+            del self._calls[step.call]  # it has lost audio, so it must never be judged again
+            raise listened
         states: list[State] = []
         speech: list[bytes] = []
         if (watchlist := self._watchlist(opened.profile)) is not opened.watchlist:
             opened.watchlist = watchlist
             states += filter(None, [call.watch(watchlist)])
         call.on_speech = (
-            (lambda heard: speech.append(to_bytes(heard.audio))) if keeps_speech else None
+            (lambda block: speech.append(to_bytes(block.audio))) if step.returns_speech else None
         )
-        if opened.listened:
-            (ticks, listened_s), opened.listened = opened.listened, None
-            if isinstance(ticks, Exception):
-                raise ticks
-            states += call.hear_all(ticks)
-            started -= listened_s
+        if listened is None:
+            states += _apply(call, step.action)
         else:
-            states += _apply(call, verb, arguments)
+            states += call.hear_all(listened)
+            started -= opened.listened_s
         return Outcome(states, b"".join(speech), time.perf_counter() - started)
 
     def _listen(self, audio: Mapping[int, bytes]) -> None:
         started, calls = time.perf_counter(), [self._calls[number] for number in audio]
         pcm = {self._calls[number].call: from_bytes(data) for number, data in audio.items()}
-        ticks = Call.listen_together(pcm)
+        results = Call.listen_together(pcm)
         each_s = (time.perf_counter() - started) / max(1, len(calls))
         for opened in calls:
-            opened.listened = ticks[opened.call], each_s
+            opened.listened, opened.listened_s = results[opened.call], each_s
 
     def _watchlist(self, name: str) -> Watchlist:
         if name not in self._watchlists:
@@ -118,19 +138,21 @@ class Scoring:
         return self._watchlists[name]
 
 
-def _apply(call: Call, verb: str, arguments: tuple[object, ...]) -> list[State]:
-    """Every verb is a method of `Call`."""
-    match verb, arguments:
-        case "push", [bytes(pcm)]:
+def _apply(call: Call, action: messages.Action) -> list[State]:
+    match action:
+        case messages.Push(pcm):
             return call.push(from_bytes(pcm))
-        case "skip", [int(samples)]:
+        case messages.Skip(samples):
             return call.skip(samples)
-        case "claim", [Reason() as reason]:
-            return [call.claim(reason)]
-        case "claim", [dict(packed)]:
-            return [call.claim(unpack_parts(packed))]
-    return [getattr(call, verb)(*arguments)]
-
-
-def _rungs(ladder: list[Profile]) -> list[Rung]:
-    return [Rung(profile.name, profile.version, models_of(profile)) for profile in ladder]
+        case messages.Wait(samples):
+            return [call.wait(samples)]
+        case messages.Claim(given):
+            return [call.claim(given if isinstance(given, Reason) else unpack_parts(given))]
+        case messages.Demand(false_accept):
+            return [call.demand(false_accept)]
+        case messages.Hold(held):
+            return [call.hold(held)]
+        case messages.Doubt():
+            return [call.doubt()]
+        case messages.Finish():
+            return [call.finish()]

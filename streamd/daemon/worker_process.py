@@ -8,19 +8,21 @@ import subprocess
 import sys
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from streamd.cores import ONE_THREAD
 from streamd.errors import StreamdError
-from streamd.worker.messages import LENGTH_BYTES, framed
+from streamd.worker.messages import LENGTH_BYTES, Answer, Message, framed
 
 _LOST = "a worker process ended unexpectedly"
 
 
-class Remote(asyncio.Protocol):
+class WorkerProcess(asyncio.Protocol):
     """Each message gets one answer, in order. If the process dies, that is a `StreamdError`."""
 
-    def __init__(self, role: str, on_death: Callable[["Remote"], object]) -> None:
+    def __init__(
+        self, role: Literal["scoring", "enrolling"], on_death: Callable[["WorkerProcess"], object]
+    ) -> None:
         self._on_death, self._loop = on_death, asyncio.get_running_loop()
         ours, theirs = socket.socketpair()
         with theirs:
@@ -35,29 +37,40 @@ class Remote(asyncio.Protocol):
             self._loop.connect_accepted_socket(lambda: self, ours)
         )
         self._transport: asyncio.WriteTransport | None = None
-        self._outgoing: list[tuple[str, tuple[object, ...]]] = []
+        self._outgoing: list[Message[Any]] = []
         self._incoming = bytearray()
         self._waiting: deque[Callable[[Any], object] | None] = deque()
-        self.is_alive, self.silent_ticks = True, 0
+        self.is_alive = True
+        self.silent_s = 0.0
+        """Since its last heartbeat or answer."""
+        self.unanswered_s = 0.0
+        """How long it has been at its present message."""
 
-    def send(self, then: Callable[[Any], object] | None, method: str, *arguments: object) -> None:
+    def send(
+        self,
+        message: Message[Answer],
+        on_answer: Callable[[Answer | StreamdError], object] | None = None,
+    ) -> None:
         if not self.is_alive:
-            if then:
-                self._loop.call_soon(then, StreamdError(_LOST, "internal"))
+            if on_answer:
+                self._loop.call_soon(on_answer, StreamdError(_LOST, "internal"))
             return
         if not self._outgoing:
             self._loop.call_soon(self._flush)
-        self._outgoing.append((method, arguments))
-        self._waiting.append(then)
+        self._outgoing.append(message)
+        self._waiting.append(on_answer)
 
-    async def ask(self, method: str, *arguments: object) -> Any:
-        future = self._loop.create_future()
-        self.send(
-            lambda answer: None if future.done() else future.set_result(answer), method, *arguments
-        )
+    async def ask(self, message: Message[Answer]) -> Answer:
+        future: asyncio.Future[Answer | StreamdError] = self._loop.create_future()
+        self.send(message, lambda answer: None if future.done() else future.set_result(answer))
         if isinstance(answer := await future, StreamdError):
             raise answer
         return answer
+
+    def count_time(self, seconds: float) -> None:
+        """No clock is read, so that a pause of the daemon itself is not held against the worker."""
+        self.silent_s += seconds
+        self.unanswered_s += seconds if self._waiting else 0
 
     def stop(self) -> None:
         self._on_death = lambda _: None
@@ -69,24 +82,26 @@ class Remote(asyncio.Protocol):
         self._flush()
 
     def data_received(self, data: bytes) -> None:
-        buffer, self.silent_ticks = self._incoming, 0
+        buffer, self.silent_s = self._incoming, 0
         buffer += data
         while len(buffer) >= (end := LENGTH_BYTES + int.from_bytes(buffer[:LENGTH_BYTES])):
             answers = pickle.loads(buffer[LENGTH_BYTES:end])
             del buffer[:end]
             for answer in answers:
-                if then := self._waiting.popleft():
-                    self._loop.call_soon(then, answer)  # where a fault harms nothing else
+                self.unanswered_s = 0
+                if on_answer := self._waiting.popleft():
+                    # Called from here, an exception in it would close the worker's socket.
+                    self._loop.call_soon(on_answer, answer)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.is_alive = False
         self.process.kill()
         self.process.wait()
-        for then in filter(None, self._waiting):
-            self._loop.call_soon(then, StreamdError(_LOST, "internal"))
+        for on_answer in filter(None, self._waiting):
+            self._loop.call_soon(on_answer, StreamdError(_LOST, "internal"))
         self._loop.call_soon(lambda: self._on_death(self))
 
     def _flush(self) -> None:
         if self._transport and self._outgoing and not self._transport.is_closing():
-            self._transport.write(framed(self._outgoing))
+            self._transport.writelines(framed(self._outgoing))
             self._outgoing = []
