@@ -52,9 +52,9 @@ def user_name(uid: int | None = None) -> str:
 
 @cache
 def role_for(kind: type) -> Role:
-    if issubclass(kind, requests.Calling):
+    if issubclass(kind, requests.CallRequest):
         return Role.calls
-    return Role.read if issubclass(kind, requests.Reading) else Role.manage
+    return Role.read if issubclass(kind, requests.StateRequest) else Role.manage
 
 
 class ClientKey(msgspec.Struct):

@@ -235,8 +235,8 @@ def test_a_node_on_a_frozen_database_is_not_ready_and_still_stops(postgres, home
 
 
 def test_a_writer_that_has_gone_silent_loses_the_lock(postgres, monkeypatch):
-    monkeypatch.setattr(database, "_IDLE_WRITER_S", 1)
     with Local(Settings(database=postgres)) as local:
+        monkeypatch.setattr(database, "_IDLE_WRITER_S", 1)
         with refused("store"), local.records.vault.write() as silent:
             put(local.records.vault, "alice")
             silent.count()

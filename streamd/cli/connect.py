@@ -20,7 +20,7 @@ def daemon(config: Path | None, timeout_s: float = 60) -> "Client":
 def voices(
     config: Path | None, by: str | None = None, profile: str | None = None
 ) -> "SpeakerRequests":
-    """Through the daemon if there is one, so that its calls feel a change at once."""
+    """Through the daemon if there is one, so that a change holds for its calls at once."""
     settings = load_settings(config, profile=profile)
     api: SpeakerRequests
     if settings.server or settings.folder.has_daemon():

@@ -1,4 +1,4 @@
-"""The calls in progress, and what is remembered about those that are about to come."""
+"""The calls in progress, and the claims and alarms that wait for a call's next stream."""
 
 import asyncio
 import logging
@@ -256,6 +256,7 @@ class Calls:
 
 
 def _differs(held: SpeakerLookup, stored: SpeakerLookup) -> bool:
+    """Whether the store has changed since the call looked its speaker up."""
     if held.reason in (Reason.ENROLLED_THIS_CALL, Reason.NEEDS_ENROLMENT):
-        held = replace(held, reason=None)  # the store knows nothing of these two
+        held = replace(held, reason=None)  # these two depend on the call, not the store
     return held != stored

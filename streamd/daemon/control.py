@@ -104,7 +104,7 @@ class Control:
                 await asyncio.wait(self._waiting, return_when=asyncio.FIRST_COMPLETED)
 
     def end_abandoned_calls(self) -> None:
-        """Ends a call once its sender is gone and a whole tick has brought nothing more from it."""
+        """Ends a call whose sender had gone by the last check, and has had no audio read since."""
         self._note_connections()
         for live, owner in list(self._owners.items()):
             if live.ended_by:
@@ -162,7 +162,8 @@ class Control:
     def _release(self, envelope: list[bytes], _: object) -> None:
         self._held_replies -= 1
         self._reply(envelope, OK)
-        self._socket.get(zmq.EVENTS)  # wakes `serve` if the send has taken its signal
+        # A plain send can consume the signal that `serve` waits for. This raises it again.
+        self._socket.get(zmq.EVENTS)
 
     def _reply(self, envelope: list[bytes], reply: Reply) -> None:
         for part in envelope:

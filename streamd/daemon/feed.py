@@ -16,7 +16,7 @@ from streamd.wire.events import HEARTBEAT_TOPIC, Event, Heartbeat, topic_of
 log = logging.getLogger(__name__)
 
 _BACKLOG_EVENTS = 20_000  # for each subscriber; one that falls further behind loses events
-_GREETING_PAUSE_S = 0.01
+_CONFIRM_PAUSE_S = 0.01
 _MORE = int(zmq.SNDMORE)
 
 
@@ -46,7 +46,7 @@ class Feed:
             tap(event, body)
 
     def tick(self) -> None:
-        """ZeroMQ cannot drop one subscriber, so when a key is revoked all have to come back."""
+        """Reopens the TCP socket when a key is revoked, since ZeroMQ cannot drop one subscriber."""
         admitted, self._admitted = self._admitted, set(self._sockets.keys.senders())
         if self._remote and admitted - self._admitted:
             self._open.pop(self._remote).cancel()
@@ -58,7 +58,8 @@ class Feed:
             except StreamdError as error:
                 log.error("%s", error)
         for socket in self._open:
-            socket.get(zmq.EVENTS)  # wakes `_greet` if a send has taken its signal
+            # A plain send can consume the signal that input is waiting. This raises it again.
+            socket.get(zmq.EVENTS)
 
     def close(self) -> None:
         for task in self._open.values():
@@ -77,9 +78,9 @@ class Feed:
         return socket
 
     def _serve(self, socket: zmq.asyncio.Socket) -> None:
-        self._open[socket] = asyncio.create_task(self._greet(socket))
+        self._open[socket] = asyncio.create_task(self._confirm_subscriptions(socket))
 
-    async def _greet(self, socket: zmq.asyncio.Socket) -> None:
+    async def _confirm_subscriptions(self, socket: zmq.asyncio.Socket) -> None:
         """Answers each subscription to heartbeats with one, which proves that it is in place."""
         while True:
             messages = [await socket.recv()]
@@ -87,4 +88,4 @@ class Feed:
                 messages.append(await socket.recv())
             if any(m.startswith(b"\x01") and HEARTBEAT_TOPIC.startswith(m[1:]) for m in messages):
                 self.publish(self._heartbeat())
-            await asyncio.sleep(_GREETING_PAUSE_S)  # a subscriber cannot flood the others
+            await asyncio.sleep(_CONFIRM_PAUSE_S)  # a subscriber cannot flood the others

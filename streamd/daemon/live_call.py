@@ -32,7 +32,7 @@ _NUMBERS = itertools.count()
 
 
 class Carryover(NamedTuple):
-    """What a later stream of the same call goes on from."""
+    """What a call's next stream, after a transfer, takes over from the one before."""
 
     seq: int
     alarms: Alarms
@@ -103,9 +103,9 @@ class LiveCall:
         self.packets = reporter.packets
         self.ended_by: str | None = None
         self.before_end: Callable[[], None] | None = None
-        """Hands over the audio that a listener still holds."""
+        """Called before the call ends, so that its source can hand over any buffered audio."""
         self.on_speech: Callable[[bytes], None] | None = None
-        """Hears the speech of each step, after its events."""
+        """Is given the speech that each step heard, after that step's events are out."""
         self.closed: asyncio.Future[Carryover] = asyncio.Future()
         """Done once the last event is out."""
 

@@ -13,7 +13,8 @@ from streamd.worker.messages import ProfileInfo
 
 STEP_DOWN_AT, REFUSE_AT = 0.65, 0.85
 _KEPT_EACH_TICK = 0.975  # about ten seconds are remembered
-_GUESSED_AUDIO_S = 200.0
+_GUESS_WEIGHT_S = 200.0
+"""Until this much audio has been measured, the guess below counts for more."""
 _GUESSES_S = {"accurate": 0.002, "embedded": 0.0007, "main": 0.0002}
 
 
@@ -25,7 +26,7 @@ class _Cost:
 
     @property
     def per_s(self) -> float:
-        return (self.busy_s + self.guess_s * _GUESSED_AUDIO_S) / (self.audio_s + _GUESSED_AUDIO_S)
+        return (self.busy_s + self.guess_s * _GUESS_WEIGHT_S) / (self.audio_s + _GUESS_WEIGHT_S)
 
 
 class Load:

@@ -43,7 +43,7 @@ class Operations:
 
     def admit(self, request: Request, sender: Sender) -> None:
         sender.permit(type(request))
-        if not isinstance(request, requests.Audio):  # that is slowed instead
+        if not isinstance(request, requests.Audio):  # audio is slowed by holding back replies
             now, most = time.monotonic(), self.calls.settings.max_requests_per_s
             spent_until = max(now, self._spent_until.get(sender.name, 0)) + 1 / most
             if spent_until > now + _BURST_S:
@@ -53,9 +53,16 @@ class Operations:
             self._spent_until[sender.name] = spent_until
 
     def perform(
-        self, request: Request, audio: Sequence[requests.Frame], sender: Sender
+        self,
+        request: Request,
+        audio: Sequence[requests.Frame],
+        sender: Sender,
+        asked: float | None = None,
     ) -> Reply | Awaitable[Reply]:
-        """A call's work is queued before this returns, so it keeps its place in the audio."""
+        """A call's work is queued before this returns, so it keeps its place in the audio.
+
+        `asked` is when the request began to arrive, if not just now. An erasure since then wins.
+        """
         actor, calls = requests.actor_of(request, sender.name), self.calls
         match request:
             case requests.Claim(call_id, speaker_id, false_accept):
@@ -83,9 +90,9 @@ class Operations:
             case requests.Enroll(call_id=str()):
                 return self._enrol_live(request, actor)
             case requests.Identify():
-                return self.jobs.submit(request, audio, actor)
+                return self.jobs.submit(request, audio, actor, asked)
             case requests.Enroll() | requests.Watch():
-                return self._store_voice(request, self.jobs.submit(request, audio, actor))
+                return self._store_voice(request, self.jobs.submit(request, audio, actor, asked))
             case requests.Speakers() | requests.Watchlist() | requests.Show() | requests.Audit():
                 return self._read_records(request, actor)
         return self._change_records(request, actor)
@@ -94,7 +101,7 @@ class Operations:
         if not isinstance(error, StreamdError):
             log.error("a request failed", exc_info=error)
             error = StreamdError("the request failed; see the daemon's log", "internal")
-        if error.code != "overloaded":  # those are counted where every ingress passes
+        if error.code != "overloaded":  # `Calls.start` counts those, for every listener alike
             self.calls.metrics.refusals.labels(error.code).inc()
         return Reply(ok=False, error=error.code, message=str(error))
 

@@ -51,7 +51,7 @@ class Sockets:
         self._bind(socket, f"tcp://{host}:{address.ports[0]}", setting)
 
     def callback(self, _domain: str, key: bytes) -> bool:
-        """Asked by the authenticator."""
+        """Whether a client's key is known. ZeroMQ's authenticator calls this by name."""
         return self.keys.by_public_key(key.decode()) is not None
 
     def close(self) -> None:

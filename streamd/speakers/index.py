@@ -1,4 +1,4 @@
-"""Every stored voice's direction, in memory, kept in step with the store."""
+"""One search vector for each stored voice, in memory, kept in step with the store."""
 
 import numpy as np
 

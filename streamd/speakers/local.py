@@ -27,7 +27,7 @@ class Local(SpeakerRequests):
 
     def ask(self, request: requests.Request, *audio: bytes) -> requests.Reply:
         actor = requests.actor_of(request, user_name())
-        if isinstance(request, requests.Listening):
+        if isinstance(request, requests.VoiceRequest):
             asked = time.time()  # before the models load, so that a deletion meanwhile counts
             return self.registrar.answer(request, audio, actor, asked)
         return self.records.answer(request, actor)

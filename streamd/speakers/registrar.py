@@ -39,7 +39,7 @@ class Registrar:
 
     def answer(
         self,
-        request: requests.Listening,
+        request: requests.VoiceRequest,
         audio: Sequence[bytes],
         actor: str,
         since: float | None = None,

@@ -62,7 +62,7 @@ class Voiceprints:
         return packed
 
     def packed(self, speech: Pcm, made: Voiceprint) -> Packed:
-        """The cheaper profiles get their parts now, since they are used when there is no time."""
+        """Adds the cheaper profiles' parts now: under load there is no time to make them."""
         for profile in self.profiles:
             if not made.keys() >= set(models_of(profile)):
                 made = {**enrol(profile, speech, self._is_gated), **made}

@@ -117,7 +117,7 @@ def _merge(source: Transaction, target: Transaction, on_damage: OnDamage) -> int
 
 
 def _merge_erasures(source: Transaction, target: Transaction) -> None:
-    """The source may be the later of the two, if an older backup was restored before."""
+    """Applies the source's erasures to the target, which may hold an older backup's voices."""
     learnt = []
     for page in _pages(source, erasures, ""):
         for row in page:

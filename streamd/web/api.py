@@ -74,7 +74,7 @@ class Api:
         self, kind: type[requests.Request], http: web.Request, sender: Sender
     ) -> web.Response:
         sender.permit(kind)  # before a body is read
-        if issubclass(kind, requests.Listening) and http.content_type != "application/json":
+        if issubclass(kind, requests.VoiceRequest) and http.content_type != "application/json":
             return await self._answer_with_file(kind, http, sender)
         await _read(http, body := io.BytesIO(), requests.MOST_JSON_BYTES)
         request = _request(kind, http, body.getvalue())

@@ -75,7 +75,7 @@ def openapi() -> dict[str, Any]:
 
 
 def _operation(path: str, kind: type, schema: dict[str, Any]) -> dict[str, Any]:
-    in_path, takes_audio = re.findall(r"{(\w+)}", path), issubclass(kind, requests.Listening)
+    in_path, takes_audio = re.findall(r"{(\w+)}", path), issubclass(kind, requests.VoiceRequest)
     fields = schema["properties"] | (_OF_A_FILE if takes_audio else {})
     operation = {
         "summary": schema["description"],

@@ -189,12 +189,12 @@ class Identify(_Audited):
     speaker_id: str | None = None
 
 
-Reading = State | Timeline | Status
-Calling = Start | Claim | Lease | Audio | Hold | End
-Listening = Enroll | Watch | Identify
+StateRequest = State | Timeline | Status
+CallRequest = Start | Claim | Lease | Audio | Hold | End
+VoiceRequest = Enroll | Watch | Identify
 """These take their speech from audio frames, or else from the call that they name."""
-Keeping = Speakers | Show | Delete | OptOut | OptIn | Export | Audit | Unwatch | Watchlist
-Request = Calling | Reading | Listening | Keeping | Reload
+RecordRequest = Speakers | Show | Delete | OptOut | OptIn | Export | Audit | Unwatch | Watchlist
+Request = CallRequest | StateRequest | VoiceRequest | RecordRequest | Reload
 
 
 class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -237,7 +237,7 @@ def parse_request(frames: Sequence[Frame]) -> tuple[Request, Sequence[Frame]]:
 
 
 def check_audio(request: Request, audio: Sequence[Frame]) -> None:
-    if isinstance(request, Audio) or (isinstance(request, Listening) and not request.call_id):
+    if isinstance(request, Audio) or (isinstance(request, VoiceRequest) and not request.call_id):
         if not audio or (len(audio) > 1 and isinstance(request, Audio | Identify)):
             raise StreamdError("this op takes a frame of audio; only enroll and watch take more")
     elif audio:

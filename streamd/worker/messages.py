@@ -8,7 +8,7 @@ import msgspec
 
 from streamd.errors import StreamdError
 from streamd.settings import Settings
-from streamd.wire.requests import Listening, Reply
+from streamd.wire.requests import Reply, VoiceRequest
 from streamd_pipeline.decision.state import Alarms, Reason, State
 
 if TYPE_CHECKING:  # a scoring worker starts sooner without SQLAlchemy
@@ -130,7 +130,7 @@ class CloseCall(Message[None]):
 class AnswerRequest(Message[Reply]):
     """The arguments of `Registrar.answer`."""
 
-    request: Listening
+    request: VoiceRequest
     audio: Sequence[bytes]
     actor: str
     since: float
