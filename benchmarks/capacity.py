@@ -30,12 +30,12 @@ from websockets.frames import Frame, Opcode
 from websockets.uri import parse_uri
 
 from peer import WINDOW_S, Peer
+from streamd.base.settings import Settings
 from streamd.bench.measure import cast_of, staged
 from streamd.bench.traffic import Line, Script, dial_audiosocket
 from streamd.daemon.process import allow_many_files
 from streamd.demo.launch import launched
 from streamd.offline.lists import read_trials
-from streamd.settings import Settings
 from streamd_pipeline.units import SAMPLE_RATE, to_bytes
 
 _TO_LOAD = "Genuine calls, then impostors: enough to take 80 percent of a core."

@@ -17,15 +17,16 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from streamd.arrays import pack, unpack
+from streamd.base.settings import Settings
 from streamd.models import load_profile
+from streamd.models.arrays import pack, unpack
 from streamd.offline.lists import read_clip, read_trials
 from streamd.offline.train import RECIPES, Trainer
-from streamd.settings import Settings
 from streamd_pipeline.frontend.blocks import Block
-from streamd_pipeline.listener import Listener
 from streamd_pipeline.metrics import ErrorCurve
+from streamd_pipeline.scoring.extractor import Extractor
 from streamd_pipeline.scoring.gmm import Gmm
+from streamd_pipeline.scoring.scorer import Scorer
 
 REFERENCE = RECIPES["gmm-reference"]
 # Each row has the paper's EER (the mean of its two groups), relative CPU and relative memory.
@@ -59,11 +60,13 @@ TABLES = {
 }
 
 
-class Blocks:
+class Blocks(Scorer):
     """Stands in for a scorer, to collect the blocks that the live gate makes."""
 
-    def observer(self):
-        return lambda block: block.pcm
+    enrol_sums = reference = direction = None
+
+    def prepare(self, blocks):
+        return [block.pcm for block in blocks]
 
 
 def observe(gmm, blocks):
@@ -71,8 +74,8 @@ def observe(gmm, blocks):
     return [observer(Block(pcm)) for pcm in blocks]
 
 
-def score(reference, observations):
-    return reference.scores(sum(map(reference.fold, observations)))["gmm"] if observations else 0
+def score(gmm, reference, observations):
+    return reference.scores(gmm.sums_of(observations))["gmm"] if observations else 0
 
 
 def measure(model, trials, speech):
@@ -80,18 +83,22 @@ def measure(model, trials, speech):
     enrolled = cache(lambda clip: gmm.enrol(observe(gmm, speech(clip))))
     reference = cache(lambda clip: gmm.reference(enrolled(clip)))
     observed = cache(lambda clip: observe(gmm, speech(clip)))
-    scores = np.array([score(reference(t.enroll), observed(t.call)) for t in trials])
+    scores = np.array([score(gmm, reference(t.enroll), observed(t.call)) for t in trials])
     genuine = np.array([trial.truth == "genuine" for trial in trials])
     rate = ErrorCurve.between(scores[genuine], scores[~genuine]).equal_error_rate
 
     started = time.process_time()
     for trial in trials[:: max(1, len(trials) // 500)]:
-        score(reference(trial.enroll), observe(gmm, speech(trial.call)))
+        score(gmm, reference(trial.enroll), observe(gmm, speech(trial.call)))
     cpu_s, stored = time.process_time() - started, pack(model)
 
     tracemalloc.start()
     loaded = Gmm(unpack(stored))
-    score(loaded.reference(enrolled(trials[0].enroll)), observe(loaded, speech(trials[0].call)))
+    score(
+        loaded,
+        loaded.reference(enrolled(trials[0].enroll)),
+        observe(loaded, speech(trials[0].call)),
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return 100 * rate, cpu_s, peak
@@ -109,7 +116,7 @@ def main():
 
     @cache
     def speech(clip):
-        heard = Listener({"pcm": Blocks()}, detector).whole(read_clip(clip))
+        heard = Extractor({"pcm": Blocks()}, detector).whole(read_clip(clip))
         return [block.observations["pcm"] for block in heard]
 
     trained = cache(trainer.gmm)

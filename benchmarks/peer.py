@@ -18,10 +18,10 @@ from pathlib import Path
 import numpy as np
 import sherpa_onnx
 
+from streamd.base.settings import Settings
 from streamd.offline.figures import figures
 from streamd.offline.lists import read_clip, read_trials
 from streamd.offline.trials import Change, Result, run_trials
-from streamd.settings import Settings
 from streamd_pipeline.units import SAMPLE_RATE, to_float
 
 SMOOTHINGS_S = (1, 2, 3, 5, 8, 12, 20)

@@ -19,14 +19,14 @@ import numpy as np
 import soundfile
 
 from streamd.audio import read_audio
+from streamd.base.settings import Settings
 from streamd.models import load_profile
 from streamd.offline.codecs import telephone_codecs
 from streamd.offline.lists import read_clip, read_recordings, read_trials
-from streamd.settings import Settings
-from streamd_pipeline.enrolment import TooLittleSpeech, enrolment_speech
 from streamd_pipeline.training.corpus import Recording, by_speaker, pitch_hz
 from streamd_pipeline.training.lines import Simulator
 from streamd_pipeline.units import SAMPLE_RATE, to_float, to_pcm
+from streamd_pipeline.voiceprints.enrolment import TooLittleSpeech, enrolment_speech
 
 LINES, LONG_CALLS, CLAIMS_EACH = 4, 40, 12
 

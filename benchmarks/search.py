@@ -15,18 +15,18 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings
 from streamd.models import load_profile
 from streamd.offline.codecs import telephone_codecs
 from streamd.offline.lists import read_clip, read_recordings
-from streamd.settings import Settings
 from streamd.speakers.local import Local
 from streamd_pipeline.call import Call
-from streamd_pipeline.enrolment import enrol, enrolment_speech
-from streamd_pipeline.gallery import Watchlist
-from streamd_pipeline.screening import has_two_voices
 from streamd_pipeline.training.lines import Simulator
 from streamd_pipeline.units import SAMPLE_RATE, to_bytes
+from streamd_pipeline.voiceprints.enrolment import enrol, enrolment_speech
+from streamd_pipeline.voiceprints.screening import has_two_voices
+from streamd_pipeline.voiceprints.watchlist import Watchlist
 
 LONG_LIST = 1000
 
@@ -77,7 +77,7 @@ def fillers(profile, corpus):
     return {
         f"filler-{n}": enrol(profile, pcm)
         for n, pcm in enumerate(heard)
-        if any(profile.listener().whole(pcm))
+        if any(profile.extractor().whole(pcm))
     }
 
 
@@ -96,7 +96,7 @@ def watchlist(profile, first, calls, halves, filling):
             )
     found, false = {size: [] for size in lists}, {size: [] for size in lists}
     for entry in calls:
-        ticks = profile.listener().ticks(read_clip(entry.clip))
+        ticks = profile.extractor().ticks(read_clip(entry.clip))
         for size, both in lists.items():
             for half, listed in both:
                 # A fraudster claims to be someone else, and anyone else claims to be who they are.
@@ -140,7 +140,7 @@ def cost(profile, listed, calls):
 def two_voices(profile, entries):
     def is_refused(*parts):
         speech = enrolment_speech(profile, [np.concatenate(parts)])
-        return has_two_voices(profile, [list(profile.listener().whole(speech))])
+        return has_two_voices(profile, [list(profile.extractor().whole(speech))])
 
     report("One voice for 30 s is refused", [is_refused(part(entry, 0, 30)) for entry in entries])
     mixed = []

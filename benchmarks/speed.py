@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from streamd.base.settings import PROFILES, Settings
 from streamd.models import load_profile
 from streamd.offline.lists import read_clip, read_trials
-from streamd.settings import PROFILES, Settings
 from streamd_pipeline.call import Call, warm_up
 from streamd_pipeline.decision.state import Policy
-from streamd_pipeline.enrolment import enrol, enrolment_speech
-from streamd_pipeline.listener import Listener
+from streamd_pipeline.scoring.extractor import Extractor
 from streamd_pipeline.units import TICK_SAMPLES, seconds
+from streamd_pipeline.voiceprints.enrolment import enrol, enrolment_speech
 
 CALLS = 20
 
@@ -34,13 +34,13 @@ def whole_call(profile, voiceprint, ticks):
 
 def front_end(profile, voiceprint, ticks):
     """The gate, the speech detector, LPC cepstra and Thévenaz's three scorers."""
-    scorer, sums = profile.scorers["lpc"], 0
-    listener = Listener({"lpc": scorer}, profile.detector)
+    scorer = profile.scorers["lpc"]
+    extractor, sums = Extractor({"lpc": scorer}, profile.detector), scorer.sums_of(())
     reference = scorer.reference(voiceprint[scorer.fingerprint])
-    for tick in (tick for pcm in ticks for tick in listener.push(pcm)):
-        for heard in tick.heard:
-            sums = sums + reference.fold(heard.observations["lpc"])
-            reference.scores(sums)
+    for tick in (tick for pcm in ticks for tick in extractor.push(pcm)):
+        for block in tick.blocks:
+            scorer.add(sums, block.observations["lpc"], 1)
+            reference.scores(sums, [block.observations["lpc"]])
 
 
 def speed(work, profile, trials):

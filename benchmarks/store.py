@@ -17,11 +17,11 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 from streamd.audio import read_audio
+from streamd.base.settings import Settings
 from streamd.bench.measure import usage
 from streamd.client import Client
 from streamd.demo import VOICES
 from streamd.demo.launch import launched
-from streamd.settings import Settings
 from streamd.speakers.local import Local
 from streamd.speakers.packing import pack_part, unpack_part, unpack_parts
 from streamd.store import voices

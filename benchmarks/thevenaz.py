@@ -14,8 +14,8 @@ import numpy as np
 from streamd.offline.lists import read_clip, read_recordings
 from streamd_pipeline.calibration.fitting import fit_fisher
 from streamd_pipeline.frontend.lpc import lpc_cepstra
-from streamd_pipeline.listener import Listener
 from streamd_pipeline.metrics import ErrorCurve
+from streamd_pipeline.scoring.extractor import Extractor
 from streamd_pipeline.scoring.thevenaz import FUSED, Thevenaz, fit_codebooks
 from streamd_pipeline.units import to_float
 
@@ -33,11 +33,11 @@ def distances(utterances):
     cepstra = [lpc_cepstra(to_float(pcm)) for pcm in utterances]
     scorer = Thevenaz(fit_codebooks(cepstra, with_differential=True))
     seen = [
-        [heard.observations["lpc"] for heard in Listener({"lpc": scorer}, None).whole(pcm)]
+        [block.observations["lpc"] for block in Extractor({"lpc": scorer}, None).whole(pcm)]
         for pcm in utterances
     ]
     references = [scorer.reference(scorer.enrol(blocks)) for blocks in seen]
-    scores = [[r.scores(sum(map(r.fold, blocks))) for blocks in seen] for r in references]
+    scores = [[r.scores(scorer.sums_of(blocks), blocks) for blocks in seen] for r in references]
     return {name: np.array([[s[name] for s in row] for row in scores]) for name in scores[0][0]}
 
 

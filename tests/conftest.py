@@ -5,11 +5,11 @@ import psycopg
 import pytest
 from hypothesis import settings
 
+from streamd.base.settings import Settings
 from streamd.client import Client
 from streamd.demo.launch import launched
 from streamd.models import SHIPPED, load_profile, read_parts
-from streamd.settings import Settings
-from streamd_pipeline.enrolment import enrol, enrolment_speech
+from streamd_pipeline.voiceprints.enrolment import enrol, enrolment_speech
 from support import short_folder, voice
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"

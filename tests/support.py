@@ -14,12 +14,13 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import soundfile
 
 from streamd.audio import read_audio
+from streamd.base.errors import StreamdError
 from streamd.demo import VOICES
-from streamd.errors import StreamdError
 from streamd_pipeline.call import Call
 from streamd_pipeline.decision.state import Policy
 from streamd_pipeline.units import SAMPLE_RATE, to_pcm
@@ -139,3 +140,19 @@ def http(port, path, token=None, method="GET", body=None, **headers):
         text = response.read().decode()
     is_json = "json" in response.getheader("Content-Type", "")
     return response.status, json.loads(text) if is_json else text
+
+
+def network(seed, note=""):
+    """A fixed random layer with mean pooling, and the interface of a sherpa-onnx export."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        speaker (float[n, t, 80] x) => (float[n, 48] y) {
+            mixed = MatMul(x, weights)
+            rectified = Relu(mixed)
+            y = ReduceMean<axes = [1], keepdims = 0>(rectified)
+        }""")
+    weights = np.random.default_rng(seed).normal(size=(80, 48)).astype("f")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
+    keys = {"sample_rate": "16000", "feature_normalize_type": "global-mean", "comment": note}
+    onnx.helper.set_model_props(model, keys)
+    return model.SerializeToString()

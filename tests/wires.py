@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import soundfile
 
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
 from streamd.wire import requests, rtp, sdp, sip
 from streamd.wire.audiosocket import AudioSocket
 from streamd.wire.media import Format

@@ -1,41 +1,47 @@
 """One call: audio in, states out. Files, benchmarks and live calls all come through here."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from streamd_pipeline.decision.evidence import Claim
 from streamd_pipeline.decision.judge import Judge
 from streamd_pipeline.decision.state import Alarms, Decision, Policy, Reason, State
 from streamd_pipeline.decision.thresholds import Thresholds
-from streamd_pipeline.decision.watch import Watch
-from streamd_pipeline.enrolment import Voiceprint, voiceprint_of
-from streamd_pipeline.gallery import Watchlist
-from streamd_pipeline.listener import Heard, Listener, Tick, listen
+from streamd_pipeline.evidence.gallery import Gallery
+from streamd_pipeline.evidence.weigher import Weigher
 from streamd_pipeline.profile import Profile
+from streamd_pipeline.scoring.claim import Claim, Voiceprint
+from streamd_pipeline.scoring.extractor import Extractor, Tick, extract
+from streamd_pipeline.scoring.speech import SpeechBlock
 from streamd_pipeline.units import SAMPLE_RATE, TICK_SAMPLES, Pcm, seconds
+from streamd_pipeline.voiceprints.enrolment import voiceprint_of
+from streamd_pipeline.voiceprints.watchlist import Watch, Watchlist
 
 
 class Call:
     """Sample counts say when a state is due: on every change of decision, and every second."""
 
     def __init__(self, profile: Profile, policy: Policy) -> None:
-        self._profile = profile
-        self._listener, self._judge = profile.listener(policy.speech_gate), Judge(profile, policy)
-        self._watch = Watch()
+        self._profile, self._policy = profile, policy
+        self._extractor, self._weigher = profile.extractor(policy.speech_gate), Weigher(profile)
+        self._judge = Judge(Thresholds.of(profile.parts["thresholds"], policy), profile.tuning)
+        self._watch = Watch(self._weigher.tracker)
         self._without_voiceprint: Reason | None = Reason.NO_CLAIM
         self._held = self._ever_rejected = False
         self._samples = self._speech_samples = self._quiet_samples = self._reported_at = 0
-        self._waited_samples = 0
+        self._waited_samples = self._skipped_samples = 0
         self._spent = dict.fromkeys(Decision, 0)
         self._first_accept_s: float | None = None
+        self._speaker_changed_s: float | None = None
         self._verdict = self._present_verdict()
-        self.on_speech: Callable[[Heard], None] | None = None
+        self.on_speech: Callable[[SpeechBlock], None] | None = None
 
     @property
-    def speech(self) -> list[Heard]:
-        """The latest of the present speaker's."""
-        return list(self._judge.turn.speech)
+    def speech(self) -> list[SpeechBlock]:
+        """The latest of whoever has the phone."""
+        voice = self._weigher.floor.caller_or_speaker
+        return self._weigher.tracker.speech_of(voice) if voice else []
 
     @property
     def thresholds(self) -> Thresholds:
@@ -43,84 +49,111 @@ class Call:
 
     @property
     def state(self) -> State:
+        judge, (decision, reason) = self._judge, self._verdict
         return State(
             audio_s=seconds(self._samples),
             speech_s=seconds(min(self._speech_samples, self._samples)),
-            decision=self._verdict[0],
-            reason=self._verdict[1],
-            llr=self._judge.llr,
-            false_accept=self._judge.policy.false_accept,
-            alarms=self._alarms,
+            decision=decision,
+            reason=reason,
+            llr=judge.evidence.llr if judge.evidence else 0.0,
+            false_accept=self._policy.false_accept,
+            alarms=Alarms(
+                self._ever_rejected, judge.speaker_changes, self._weigher.looks, self._watch.hit
+            ),
+            holder=judge.evidence.holder
+            if judge.evidence and decision is Decision.ACCEPT
+            else None,
+            speaker_changed_s=self._speaker_changed_s,
+            fault=self._fault if reason is Reason.UNUSABLE_AUDIO else None,
             first_accept_s=self._first_accept_s,
             accepted_s=seconds(self._spent[Decision.ACCEPT]),
             rejected_s=seconds(self._spent[Decision.REJECT]),
         )
 
-    @property
-    def _alarms(self) -> Alarms:
-        has_looked = self._judge.reason in (
-            Reason.INCONCLUSIVE,
-            Reason.MISMATCH,
-            Reason.SPEAKER_CHANGED,
-        )
-        looks = self._judge.looks + has_looked
-        return Alarms(self._ever_rejected, self._judge.speaker_changes, looks, self._watch.hit)
-
     def inherit(self, alarms: Alarms) -> None:
         """Goes on from an earlier stream of the same call."""
         self._ever_rejected, self._watch.hit = alarms.ever_rejected, alarms.watchlist_hit
-        self._judge.speaker_changes, self._judge.looks = alarms.speaker_changes, alarms.looks
+        self._judge.speaker_changes = alarms.speaker_changes
+        self._weigher.earlier_looks = alarms.looks
 
-    def claim(self, voiceprint: Voiceprint | Reason) -> State:
-        """A reason says why there is no voiceprint of the speaker who is claimed."""
-        if isinstance(voiceprint, Reason):
-            self._without_voiceprint = voiceprint
-            self._judge.claim(None)
-        else:
-            self._without_voiceprint = None
-            self._judge.claim(Claim(self._profile, voiceprint))
+    def claim(
+        self,
+        voiceprint: Voiceprint | Reason,
+        holders: Mapping[str, Voiceprint] = {},
+        own_agents: Collection[str] = (),
+    ) -> State:
+        """A reason says why there is no voiceprint of the speaker who is claimed.
+
+        `holders` are the further people of a joint account, who count even then. `own_agents`
+        names the agents whose own account it is.
+        """
+        voiceprints: dict[str | None, Voiceprint] = {name: v for name, v in holders.items()}
+        if not isinstance(voiceprint, Reason):
+            voiceprints[None] = voiceprint
+        self._without_voiceprint = (
+            voiceprint if isinstance(voiceprint, Reason) and not holders else None
+        )
+        claims = {name: Claim(self._profile.scorers, v) for name, v in voiceprints.items()}
+        self._weigher.claim(claims, frozenset(own_agents))
+        self._judge.start_claim()
+        self._decide()
         return self._report()
 
     def watch(self, watchlist: Watchlist) -> State | None:
-        self._watch.follow(watchlist, self._judge.turn)
+        """A new or changed list applies to what the caller has already said."""
+        self._watch.follow(watchlist)
+        self._watch.check(self._weigher.floor.caller)
+        return self._report() if self._present_verdict() != self._verdict else None
+
+    def set_agents(self, agents: Gallery) -> State | None:
+        """Voices that are never the customer. The list applies to what has been said, too."""
+        self._weigher.set_agents(agents)
+        self._decide()
         return self._report() if self._present_verdict() != self._verdict else None
 
     def demand(self, false_accept: float) -> State:
-        self._judge.demand(false_accept)
+        """Raises the level for the rest of the call. An accept has to meet it, or is withdrawn."""
+        if false_accept < self._policy.false_accept:
+            self._policy = replace(self._policy, false_accept=false_accept)
+            self._judge.demand(Thresholds.of(self._profile.parts["thresholds"], self._policy))
+            self._decide()
         return self._report()
 
     def push(self, pcm: Pcm) -> list[State]:
-        return self.hear_all(self._listener.push(self._audible(pcm)))
+        return self.hear_all(self._extractor.push(self._audible(pcm)))
 
     @staticmethod
-    def listen_together(audio: Mapping["Call", Pcm]) -> dict["Call", list[Tick] | Exception]:
+    def extract_together(audio: Mapping["Call", Pcm]) -> dict["Call", list[Tick] | Exception]:
         """The first half of a `push` for each call, at a lower cost. `hear_all` is the second.
 
         A call whose audio raised an exception gets that, and must be ended. Others lose nothing.
         """
-        alike: dict[tuple[int, int], dict[Listener, Pcm]] = {}
+        alike: dict[tuple[int, int], dict[Extractor, Pcm]] = {}
         for call, pcm in audio.items():
-            models = id(call._listener.scorers), id(call._listener.detector)
-            alike.setdefault(models, {})[call._listener] = call._audible(pcm)
-        ticks = {key: heard for group in alike.values() for key, heard in listen(group).items()}
-        return {call: ticks[call._listener] for call in audio}
+            models = id(call._extractor.scorers), id(call._extractor.detector)
+            alike.setdefault(models, {})[call._extractor] = call._audible(pcm)
+        ticks = {key: found for group in alike.values() for key, found in extract(group).items()}
+        return {call: ticks[call._extractor] for call in audio}
 
     def hear_all(self, ticks: Iterable[Tick]) -> list[State]:
         return [state for tick in ticks if (state := self.hear(tick))]
 
     def hear(self, tick: Tick) -> State | None:
-        """Takes a listener's work, which trials on the same audio can share."""
+        """Takes an extractor's work, which trials on the same audio can share."""
         self._advance(tick.samples)
         self._pass_quietly(tick.samples)
-        for heard in tick.heard:
-            self._speech_samples += len(heard.audio)
-            self._quiet_samples = 0
-            self._judge.hear(heard)
-            self._watch.check(self._judge.turn)
+        floor = self._weigher.floor
+        for block in tick.blocks:
+            self._speech_samples += len(block.audio)
+            self._weigher.add(block, block.start_s + seconds(self._skipped_samples))
+            if floor.is_caller_speaking:
+                self._quiet_samples = 0
+            self._decide()
+            self._watch.check(floor.caller)
             if self.on_speech:
-                self.on_speech(heard)
+                self.on_speech(block)
         is_due = self._samples - self._reported_at > SAMPLE_RATE - TICK_SAMPLES
-        may_differ = tick.heard or self._judge.turn.in_doubt
+        may_differ = tick.blocks or self._weigher.floor.in_doubt
         has_changed = may_differ and self._present_verdict() != self._verdict
         return self._report() if is_due or has_changed else None
 
@@ -133,30 +166,38 @@ class Call:
     def skip(self, samples: int) -> list[State]:
         """The sender's clock says that this much audio is missing. None of it is made up."""
         unseen = max(0, samples - self._waited_samples)
-        before = self.hear(self._listener.flush())
+        before = self.hear(self._extractor.flush())
         self._advance(samples)
+        self._skipped_samples += samples
         self._pass_quietly(unseen)
         return [before, self._report()] if before else [self._report()]
 
     def doubt(self) -> State:
         """What comes next may be someone else: an accept is withdrawn until the voice matches."""
-        self.hear(self._listener.flush())
-        self._judge.turn.doubt()
+        self.hear(self._extractor.flush())
+        self._weigher.floor.interrupt()
         return self._report()
 
     def hold(self, held: bool) -> State:
         if held:
             self.doubt()
         else:
-            self.hear(self._listener.flush())
+            self.hear(self._extractor.flush())
         self._held = held
         return self._report()
 
     def finish(self) -> State:
-        self.hear(self._listener.flush())
-        self._judge.finish()
-        self._watch.check(self._judge.turn, now=True)
+        self.hear(self._extractor.flush())
+        self._weigher.finish()
+        self._decide()
+        self._watch.check(self._weigher.floor.caller, now=True)
         return self._report()
+
+    def _decide(self) -> None:
+        floor, changes = self._weigher.floor, self._judge.speaker_changes
+        self._judge.judge(floor.caller.number if floor.caller else None, self._weigher.evidence)
+        if self._judge.speaker_changes > changes:
+            self._speaker_changed_s = floor.since_s
 
     def _audible(self, pcm: Pcm) -> Pcm:
         return np.zeros_like(pcm) if self._held else pcm
@@ -168,26 +209,35 @@ class Call:
 
     def _pass_quietly(self, samples: int) -> None:
         self._quiet_samples += samples
-        if seconds(self._quiet_samples) > self._judge.policy.stale_after_s:
-            self._judge.turn.doubt()
+        if seconds(self._quiet_samples) > self._policy.stale_after_s:
+            self._weigher.floor.interrupt()
+
+    @property
+    def _fault(self) -> str | None:
+        """A block or two of any speech can seem unusable, so that is not reported yet."""
+        voice = self._weigher.floor.caller_or_speaker
+        fault = voice.sums.fault if voice and voice.spoken_s > 1 else None
+        return None if fault is None else fault.message
 
     def _present_verdict(self) -> tuple[Decision, Reason]:
-        judge = self._judge
+        decision = self._judge.decision
         if self._watch.hit:
             return Decision.REJECT, Reason.WATCHLIST
         if self._without_voiceprint:
             return Decision.UNDECIDED, self._without_voiceprint
-        if judge.decision is not Decision.REJECT and self._held:
+        if decision is not Decision.REJECT and self._held:
             return Decision.UNDECIDED, Reason.ON_HOLD
-        if judge.decision is Decision.ACCEPT and self._watch.suspects:
-            return Decision.UNDECIDED, Reason.INCONCLUSIVE
-        if judge.decision is Decision.ACCEPT and judge.turn.in_doubt:
+        if decision is Decision.UNDECIDED and self._fault:
+            return Decision.UNDECIDED, Reason.UNUSABLE_AUDIO
+        if decision is Decision.ACCEPT and self._weigher.floor.is_interrupted:
             return Decision.UNDECIDED, Reason.STALE
-        return judge.decision, judge.reason
+        if decision is Decision.ACCEPT and (self._weigher.floor.in_doubt or self._watch.suspects):
+            return Decision.UNDECIDED, Reason.INCONCLUSIVE
+        return decision, self._judge.reason
 
     def _report(self) -> State:
         if self._judge.decision is Decision.ACCEPT and self._verdict[0] is not Decision.ACCEPT:
-            self._watch.check(self._judge.turn, now=True)
+            self._watch.check(self._weigher.floor.caller, now=True)
         self._verdict, self._reported_at = self._present_verdict(), self._samples
         self._ever_rejected |= self._verdict[0] is Decision.REJECT
         if self._verdict[0] is Decision.ACCEPT and self._first_accept_s is None:
@@ -197,8 +247,8 @@ class Call:
 
 def warm_up(profile: Profile) -> None:
     """Compiles or loads every kernel, so that the first call does not wait for it."""
-    noise = np.random.default_rng(0).integers(-999, 999, 4 * SAMPLE_RATE, np.int16)
+    noise = np.random.default_rng(0).integers(-9999, 9999, 4 * SAMPLE_RATE, np.int16)
     Call(profile, Policy()).push(noise)
     call = Call(profile, Policy(speech_gate=False))
-    call.claim(voiceprint_of(profile, list(profile.listener(speech_gate=False).whole(noise))))
+    call.claim(voiceprint_of(profile, list(profile.extractor(speech_gate=False).whole(noise))))
     call.push(noise)

@@ -4,16 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from streamd_pipeline.decision.continuity import ChangeDetector
-from streamd_pipeline.decision.fusion import Fusion
-from streamd_pipeline.frontend.onnx import Network
-from streamd_pipeline.listener import Listener
+from streamd_pipeline.frontend.detector import Detector
 from streamd_pipeline.scoring.backend import Backend
+from streamd_pipeline.scoring.extractor import Extractor
+from streamd_pipeline.scoring.fusion import Fusion
 from streamd_pipeline.scoring.gmm import Gmm
-from streamd_pipeline.scoring.networks import GuestNetwork, OwnNetwork
+from streamd_pipeline.scoring.matching import Matcher
+from streamd_pipeline.scoring.networks import Embedder
 from streamd_pipeline.scoring.scorer import Scorer, fingerprint
 from streamd_pipeline.scoring.thevenaz import Thevenaz
+from streamd_pipeline.tuning import Tuning
 from streamd_pipeline.units import Arrays
+from streamd_pipeline.voices.comparison import Comparer
+from streamd_pipeline.voices.tracker import Tracker
 
 Parts = Mapping[str, Arrays]
 """All that training and calibration fitted. docs/models.md lists the parts."""
@@ -25,19 +28,19 @@ class Profile:
 
     name: str
     parts: Parts
-    detector: Network
-    networks: Mapping[str, OwnNetwork | GuestNetwork]
-    """`voice` is our own and `guest` the costly one, in the profiles that have them."""
+    detector: Detector
+    networks: Mapping[str, Embedder]
+    """By name, in the profiles that have any."""
 
     @cached_property
     def scorers(self) -> Mapping[str, Scorer]:
-        scorers: dict[str, Scorer] = {"lpc": Thevenaz(self.parts["lpc"])}
-        if "gmm" in self.parts:
-            scorers["gmm"] = Gmm(self.parts["gmm"], self.parts.get("gmm_backend"))
+        scorers: list[Scorer] = [Thevenaz(self.parts[Thevenaz.name])]
+        if Gmm.name in self.parts:
+            scorers.append(Gmm(self.parts[Gmm.name], self.parts.get("gmm_backend")))
         for name, network in self.networks.items():
             fitted = self.parts.get(f"{name}_backend")
-            scorers[name] = network.using(Backend(name, fitted)) if fitted else network
-        return scorers
+            scorers.append(network.using(Backend(name, fitted)) if fitted else network)
+        return {scorer.name: scorer for scorer in scorers}
 
     @cached_property
     def version(self) -> str:
@@ -46,23 +49,25 @@ class Profile:
         return fingerprint(self.name, *(array.tobytes() for array in arrays))
 
     @property
-    def best(self) -> tuple[str, Scorer]:
-        """The scorer that tells voices apart best, with its name."""
-        return list(self.scorers.items())[-1]
+    def best(self) -> Scorer:
+        """The scorer that tells voices apart best."""
+        return max(self.scorers.values(), key=lambda scorer: scorer.rank)
 
     @cached_property
-    def identity(self) -> Fusion:
-        """Whether speech is the enrolled person's."""
-        return Fusion(self.parts["identity"])
+    def matcher(self) -> Matcher:
+        return Matcher(self.parts)
 
     @cached_property
-    def anchored(self) -> Fusion:
-        """The same, when there is speech that was accepted earlier in the call to compare too."""
-        return Fusion(self.parts.get("anchored") or self.parts["identity"])
+    def comparer(self) -> Comparer:
+        return Comparer(self.parts["traits"], self.parts.get("change"))
 
     @cached_property
-    def changes(self) -> ChangeDetector:
-        return ChangeDetector(self.parts["traits"], self.parts.get("change"))
+    def tuning(self) -> Tuning:
+        return Tuning.of(self.parts["tuning"])
 
-    def listener(self, speech_gate: bool = True) -> Listener:
-        return Listener(self.scorers, self.detector if speech_gate else None)
+    def extractor(self, speech_gate: bool = True) -> Extractor:
+        return Extractor(self.scorers, self.detector if speech_gate else None)
+
+    def tracker(self) -> Tracker:
+        closer_look = Fusion(self.parts["closer_look"]) if "closer_look" in self.parts else None
+        return Tracker(self.scorers, self.comparer, closer_look, self.tuning)

@@ -15,8 +15,10 @@ TICK_SAMPLES = TICK_FRAMES * FRAME_SAMPLES
 BLOCK_FRAMES = 48
 BLOCK_SAMPLES = BLOCK_FRAMES * HOP_SAMPLES
 BLOCK_S = BLOCK_SAMPLES / SAMPLE_RATE
-MEMORY_BLOCKS = 54
-"""Older speech is forgotten: a look-alike stays alike, so evidence must not pile up."""
+CHUNK_BLOCKS = 6
+"""How much the large network hears of a call at once."""
+MEMORY_S = 45.0
+"""A voice's sums hold about this much speech, so that the latest always has its weight."""
 
 Pcm = NDArray[np.int16]
 """Mono audio at `SAMPLE_RATE`, as it arrives."""

@@ -11,7 +11,7 @@ from streamd.audio.channels import Legs, legs_of
 from streamd.audio.decode import decode, seconds_in_headers
 from streamd.audio.piece import BadAudio, Data
 from streamd.audio.pieces import HEADERLESS, starts_as_audio
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
 from streamd_pipeline.units import SAMPLE_RATE, Pcm, to_bytes
 
 SUFFIXES = {

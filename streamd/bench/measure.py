@@ -10,12 +10,12 @@ import numpy as np
 import psutil
 
 from streamd.audio import read_audio
+from streamd.base.settings import Settings
 from streamd.bench.traffic import Dial, Script, Traffic, dial_audiosocket
 from streamd.client import Client, StreamdError
 from streamd.demo import VOICES
 from streamd.demo.launch import free_port, launched
 from streamd.offline.lists import Trial, read_clip
-from streamd.settings import Settings
 from streamd_pipeline.units import SAMPLE_RATE, Pcm, to_bytes
 
 _MOST_TRIALS = 60

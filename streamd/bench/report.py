@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from streamd.base.settings import Settings
 from streamd.bench.measure import bundled_cast, cast_of, staged
-from streamd.cores import cores
-from streamd.daemon.load import REFUSE_AT, STEP_DOWN_AT
+from streamd.calls.load import REFUSE_AT, STEP_DOWN_AT
 from streamd.daemon.process import allow_many_files
+from streamd.host.cores import cores
 from streamd.offline.lists import read_trials
-from streamd.settings import Settings
 
 _CALLS_EACH_CORE, _MOST_CALLS = 100, 600  # one process has to send them all
 

@@ -8,9 +8,9 @@ import sys
 
 import typer
 
+from streamd.base.errors import StreamdError
 from streamd.cli import calls, enrolment, models, operator, service, speakers
-from streamd.errors import StreamdError
-from streamd.logs import set_up_logs
+from streamd.host.logs import set_up_logs
 
 app = typer.Typer(
     help="Keeps checking who is speaking during a telephone call.",

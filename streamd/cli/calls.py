@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from streamd.base.settings import load_settings
 from streamd.cli import connect
 from streamd.cli.options import Audio, Channel, Config, FalseAccept, Json, Profile, Speaker
 from streamd.cli.output import print_event
-from streamd.settings import load_settings
 from streamd.wire.requests import check_id
 
 app = typer.Typer()

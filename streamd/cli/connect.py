@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from streamd.errors import StreamdError
-from streamd.settings import Settings, load_settings
+from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from streamd.client import Client

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from streamd.base.errors import StreamdError
 from streamd.cli import connect
 from streamd.cli.options import By, Channel, Config, FromCall, Json, Profile, Recordings, Speaker
 from streamd.cli.output import print_json, print_table
-from streamd.errors import StreamdError
 
 app = typer.Typer()
 
@@ -57,7 +57,12 @@ def enroll(
                     speaker, *recordings, replace=replace, add=add, consent=consent
                 )
             except StreamdError as error:
-                if error.code not in ("too_little_speech", "two_voices", "watchlist"):
+                if error.code not in (
+                    "too_little_speech",
+                    "unusable_audio",
+                    "two_voices",
+                    "watchlist",
+                ):
                     raise
                 raise StreamdError(f"{', '.join(map(str, audio or ()))}: {error}") from None
     print(f"enrolled {speaker} from {speech_s} s of speech")

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from streamd.base.errors import StreamdError
+from streamd.base.settings import PROFILES, load_settings
 from streamd.cli.options import Channel, Config, FalseAccept, Profile, Seed
 from streamd.cli.output import print_table
-from streamd.errors import StreamdError
-from streamd.settings import PROFILES, load_settings
 
 if TYPE_CHECKING:
     from streamd_pipeline.calibration.calibrate import Calibrated

@@ -7,12 +7,12 @@ import msgspec
 import typer
 from typer import Argument, Option
 
+from streamd.base.errors import StreamdError
+from streamd.base.files import write_whole
+from streamd.base.settings import load_settings
 from streamd.cli import connect
 from streamd.cli.options import Config, Yes
 from streamd.cli.output import print_table
-from streamd.errors import StreamdError
-from streamd.files import write_whole
-from streamd.settings import load_settings
 
 app = typer.Typer()
 store = typer.Typer(help="Back up, restore and re-encrypt the store.", no_args_is_help=True)
@@ -27,7 +27,7 @@ _Name = Annotated[str, Argument(help="The key's name, as the audit trail will sh
 @store.command()
 def backup(file: _Backup, config: Config = None) -> None:
     """Write a backup, with or without a running daemon. It is encrypted, and lacks the key."""
-    from streamd.access import user_name
+    from streamd.host.access import user_name
     from streamd.store import backup
     from streamd.store.vault import Vault
 
@@ -50,7 +50,7 @@ def restore(
     config: Config = None,
 ) -> None:
     """Bring back a backup's voices, except those deleted or opted out since."""
-    from streamd.access import user_name
+    from streamd.host.access import user_name
     from streamd.store import backup
     from streamd.store.vault import Vault
 
@@ -67,7 +67,7 @@ def restore(
 @store.command()
 def rotate_key(config: Config = None) -> None:
     """Encrypt everything under a new key. If it is stopped, run it again."""
-    from streamd.access import user_name
+    from streamd.host.access import user_name
     from streamd.store import backup
     from streamd.store.vault import Vault
 
@@ -88,7 +88,7 @@ def add(
     config: Config = None,
 ) -> None:
     """Make a client's key and its HTTP token. They are shown this once."""
-    from streamd.access import Keys, Role
+    from streamd.host.access import Keys, Role
 
     if role not in Role.__members__:
         raise StreamdError(f"--role is {role!r}, but must be one of {', '.join(Role.__members__)}")
@@ -103,7 +103,7 @@ def add(
 @keys.command("list")
 def list_keys(config: Config = None) -> None:
     """List the keys."""
-    from streamd.access import Keys
+    from streamd.host.access import Keys
 
     senders = dict.fromkeys(Keys(load_settings(config).folder).senders().values())
     rows = [(sender.name.removeprefix("key "), sender.role.name) for sender in senders]
@@ -113,7 +113,7 @@ def list_keys(config: Config = None) -> None:
 @keys.command()
 def revoke(name: _Name, yes: Yes = False, config: Config = None) -> None:
     """Revoke a key. A running daemon cuts off its connections."""
-    from streamd.access import Keys
+    from streamd.host.access import Keys
 
     connect.confirm(f"Revoke the key {name}?", yes)
     Keys(load_settings(config).folder).revoke(name)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from streamd.settings import PROFILES
+from streamd.base.settings import PROFILES
 
 Speaker = Annotated[str, Argument(help="The speaker's id.")]
 Audio = Annotated[Path, Argument(help="An audio file.")]

@@ -25,6 +25,8 @@ def print_event(
     line = f"{event.audio_s:6.1f} s  {event.decision:9}  {event.reason:17}  llr {event.llr:+5.1f}"
     if with_ids:
         line += f"  {event.call_id} as {event.speaker_id or '-'}"
+    if event.message:
+        line += f"  {event.message}"
     if event.watchlist_hit:
         line += f"  sounds like {event.watchlist_hit}"
     print(line + ("  (end)" if event.final else ""), flush=True)

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from streamd.base.errors import StreamdError
+from streamd.base.settings import load_settings
 from streamd.cli import connect
 from streamd.cli.options import Config, Json, Profile
 from streamd.cli.output import print_event, print_json
-from streamd.errors import StreamdError
-from streamd.settings import load_settings
 
 app = typer.Typer()
 

@@ -92,7 +92,7 @@ def export(
     """Write all that is held about one person."""
     from zipfile import ZipFile
 
-    from streamd.files import replacing
+    from streamd.base.files import replacing
 
     with connect.voices(config, by) as api:
         held = api.export(speaker)

@@ -1,9 +1,9 @@
 """A connection to one daemon's control socket."""
 
+from streamd.base.errors import StreamdError
 from streamd.client.node import FilePath, Node, present
 from streamd.client.speakers import SpeakerRequests
 from streamd.client.subscription import Subscription
-from streamd.errors import StreamdError
 from streamd.wire import requests
 from streamd.wire.events import DecisionEvent, EnrolmentEvent, Heartbeat, Moment
 

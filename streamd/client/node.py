@@ -9,9 +9,9 @@ from typing import TypeVar
 import msgspec
 import zmq
 
-from streamd.access import ClientKey
-from streamd.errors import StreamdError
-from streamd.home import CONTROL, FEED, Home
+from streamd.base.errors import StreamdError
+from streamd.base.home import CONTROL, FEED, Home
+from streamd.host.access import ClientKey
 from streamd.wire import requests
 from streamd.wire.keepalive import keep_alive
 

@@ -11,8 +11,8 @@ from typing import NamedTuple, Protocol, Self
 import msgspec
 import zmq
 
+from streamd.base.errors import StreamdError
 from streamd.client.node import Node, present
-from streamd.errors import StreamdError
 from streamd.wire import requests
 from streamd.wire.events import HEARTBEAT_TOPIC, DecisionEvent, EnrolmentEvent, Heartbeat, topic
 

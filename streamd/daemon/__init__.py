@@ -1,1 +1,1 @@
-"""The daemon's main process: sockets, calls and the store, on one event loop. It runs no model."""
+"""The daemon's main process: it starts, joins and stops the parts. It runs no model."""

@@ -11,13 +11,13 @@ import zmq
 import zmq.asyncio
 from zmq.utils.monitor import parse_monitor_message
 
-from streamd.access import Role, Sender, user_name
-from streamd.daemon.audio_budget import AudioBudget
-from streamd.daemon.live_call import LiveCall
-from streamd.daemon.operations import Operations
-from streamd.daemon.sockets import Sockets
-from streamd.errors import StreamdError
-from streamd.home import CONTROL
+from streamd.base.errors import StreamdError
+from streamd.base.home import CONTROL
+from streamd.calls.audio_budget import AudioBudget
+from streamd.calls.live_call import LiveCall
+from streamd.calls.operations import Operations
+from streamd.calls.sockets import Sockets
+from streamd.host.access import Role, Sender, user_name
 from streamd.wire import requests
 from streamd.wire.requests import OK, Frame, Reply, Request
 

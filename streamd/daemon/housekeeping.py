@@ -5,11 +5,11 @@ import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from streamd.daemon.async_store import AsyncStore
-from streamd.daemon.call_log import CallLog
-from streamd.daemon.store_sync import StoreSync
-from streamd.daemon.voice_loader import VoiceLoader
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.calls.async_store import AsyncStore
+from streamd.calls.call_log import CallLog
+from streamd.calls.store_sync import StoreSync
+from streamd.calls.voice_loader import VoiceLoader
 
 log = logging.getLogger(__name__)
 

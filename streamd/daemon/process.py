@@ -10,11 +10,11 @@ from contextlib import contextmanager, suppress
 
 import uvloop
 
-from streamd.daemon.workers import Workers
-from streamd.errors import StreamdError
-from streamd.home import Home
-from streamd.logs import set_up_logs
-from streamd.settings import Settings
+from streamd.base.errors import StreamdError
+from streamd.base.home import Home
+from streamd.base.settings import Settings
+from streamd.calls.workers import Workers
+from streamd.host.logs import set_up_logs
 
 
 def serve(read_settings: Callable[[], Settings]) -> None:

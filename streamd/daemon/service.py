@@ -10,27 +10,27 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from importlib.metadata import version
 
-from streamd.access import Keys
+from streamd.base.errors import StreamdError
+from streamd.base.settings import NEED_A_RESTART, Settings
+from streamd.calls.async_store import AsyncStore
+from streamd.calls.call_log import CallLog
+from streamd.calls.enrolments import Enrolments
+from streamd.calls.feed import Feed
+from streamd.calls.metrics import Metrics
+from streamd.calls.operations import Operations
+from streamd.calls.registry import Calls
+from streamd.calls.sockets import Sockets
+from streamd.calls.store_sync import StoreSync
+from streamd.calls.voice_jobs import VoiceJobs
+from streamd.calls.voice_loader import VoiceLoader
+from streamd.calls.workers import TICKS_PER_S, Workers
 from streamd.daemon import systemd
-from streamd.daemon.async_store import AsyncStore
-from streamd.daemon.call_log import CallLog
-from streamd.daemon.calls import Calls
 from streamd.daemon.control import Control, open_controls
-from streamd.daemon.enrolments import Enrolments
-from streamd.daemon.feed import Feed
 from streamd.daemon.housekeeping import keep_house
-from streamd.daemon.metrics import Metrics
-from streamd.daemon.operations import Operations
-from streamd.daemon.sockets import Sockets
-from streamd.daemon.store_sync import StoreSync
-from streamd.daemon.voice_jobs import VoiceJobs
-from streamd.daemon.voice_loader import VoiceLoader
-from streamd.daemon.workers import TICKS_PER_S, Workers
-from streamd.errors import StreamdError
+from streamd.host.access import Keys
+from streamd.host.logs import set_up_logs
+from streamd.host.network import Address
 from streamd.ingress.listeners import listening
-from streamd.ingress.network import Address
-from streamd.logs import set_up_logs
-from streamd.settings import NEED_A_RESTART, Settings
 from streamd.speakers.records import Records
 from streamd.wire.events import Heartbeat, timestamp
 

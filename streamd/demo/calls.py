@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamd.access import Keys, Role
 from streamd.audio import read_audio
+from streamd.base.errors import StreamdError
+from streamd.base.home import Home
 from streamd.client import Client, DecisionEvent
 from streamd.demo import VOICES
 from streamd.demo.launch import free_port, launched
-from streamd.errors import StreamdError
-from streamd.home import Home
+from streamd.host.access import Keys, Role
 from streamd.ingress.player import play
 from streamd_pipeline.units import SAMPLE_RATE, TICK_SAMPLES, Pcm, seconds, to_bytes
 

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from streamd.errors import StreamdError
-from streamd.home import Home
+from streamd.base.errors import StreamdError
+from streamd.base.home import Home
 
 
 def free_port() -> int:

@@ -8,17 +8,17 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.progress import BarColumn, Progress, TaskProgressColumn
 
+from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings
 from streamd.demo.display import Meter, trace
-from streamd.errors import StreamdError
 from streamd.ingress.microphone import open_microphone
 from streamd.models import load_profile
-from streamd.settings import Settings
 from streamd_pipeline.call import Call, warm_up
 from streamd_pipeline.decision.state import State
-from streamd_pipeline.enrolment import voiceprint_of
-from streamd_pipeline.listener import Heard
 from streamd_pipeline.profile import Profile
+from streamd_pipeline.scoring.speech import SpeechBlock, Sums
 from streamd_pipeline.units import Pcm, seconds, to_bytes
+from streamd_pipeline.voiceprints.enrolment import voiceprint_of
 
 _ENROL_S, _PATIENCE_S, _COLUMN_S, _INVITE_AFTER_S = 20, 15, 0.45, 3
 _PASSAGE = """
@@ -65,24 +65,26 @@ def _metered(microphone: Iterator[Pcm], meter: Meter, console: Console) -> Itera
 
 def _enrol(
     profile: Profile, microphone: Iterator[Pcm], meter: Meter, console: Console
-) -> list[Heard]:
-    listener, waited_s = profile.listener(), 0.0
-    speech: list[Heard] = []
+) -> list[SpeechBlock]:
+    extractor, waited_s = profile.extractor(), 0.0
+    speech: list[SpeechBlock] = []
     progress = Progress("speech", BarColumn(30), TaskProgressColumn())
     bar = progress.add_task("", total=_ENROL_S)
     with Live(Group(meter, progress), console=console, refresh_per_second=10, transient=True):
         while not progress.finished:
             pcm = next(microphone)
             waited_s += seconds(len(pcm))
-            for heard in (heard for tick in listener.push(pcm) for heard in tick.heard):
-                speech.append(heard)
-                progress.advance(bar, seconds(len(heard.audio)))
+            for block in (block for tick in extractor.push(pcm) for block in tick.blocks):
+                speech.append(block)
+                progress.advance(bar, seconds(len(block.audio)))
                 waited_s = 0
             if waited_s > _PATIENCE_S:
                 cause = "is silent or muted" if meter.is_silent else "hears sound but no speech"
                 raise StreamdError(
                     f"the microphone {cause}; --device picks another, and --list-devices lists them"
                 )
+    if (fault := Sums({}, speech).fault) is not None:
+        raise StreamdError(fault.message, "unusable_audio")
     return speech
 
 

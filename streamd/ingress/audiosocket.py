@@ -3,10 +3,10 @@
 import asyncio
 from contextlib import AbstractAsyncContextManager
 
-from streamd.daemon.calls import Calls
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.calls.registry import Calls
+from streamd.host.network import Listener
 from streamd.ingress.leg import Leg
-from streamd.ingress.network import Listener
 from streamd.ingress.tcp import listen_tcp
 from streamd.wire.audiosocket import AudioSocket
 from streamd.wire.media import Format

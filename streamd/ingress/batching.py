@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Callable
 
-from streamd.daemon.live_call import LiveCall
+from streamd.calls.live_call import LiveCall
 
 _SLOT_S = 0.03  # wake-ups are rounded to this, since streams that are read together cost much less
 _PACKET_S = 0.02  # the usual length of a packet

@@ -7,8 +7,8 @@ import secrets
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 
-from streamd.errors import StreamdError
-from streamd.ingress.network import Listener
+from streamd.base.errors import StreamdError
+from streamd.host.network import Listener
 from streamd.ingress.recording import Session
 from streamd.wire import sip
 

@@ -6,11 +6,11 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
-from streamd.daemon.calls import Calls
-from streamd.daemon.live_call import LiveCall
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.calls.live_call import LiveCall
+from streamd.calls.registry import Calls
+from streamd.host.network import OPENING_S
 from streamd.ingress.batching import pause_until_next_batch
-from streamd.ingress.network import OPENING_S
 from streamd.wire import media
 from streamd.wire.requests import check_id
 

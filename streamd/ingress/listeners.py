@@ -5,14 +5,14 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamd.daemon.calls import Calls
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings
+from streamd.calls.registry import Calls
+from streamd.host.network import Listener
 from streamd.ingress import audiosocket, siprec, websocket
-from streamd.ingress.network import Listener
 from streamd.ingress.ports import Ports
 from streamd.ingress.rtp import Leases
 from streamd.ingress.sip_server import SipServer
-from streamd.settings import Settings
 from streamd.wire.requests import Lease
 
 

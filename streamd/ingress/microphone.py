@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import soxr
 
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
 from streamd_pipeline.units import SAMPLE_RATE, Pcm
 
 _INSTALL = (

@@ -14,10 +14,10 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 
-from streamd.daemon.live_call import LiveCall
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.calls.live_call import LiveCall
+from streamd.host.network import Listener, udp_socket
 from streamd.ingress.batching import pause_until_next_batch
-from streamd.ingress.network import Listener, udp_socket
 from streamd.wire.rtp import Packet, is_in_sequence
 
 QUIET_S = 0.5  # well over the 200 ms of the longest packets

@@ -5,10 +5,10 @@ from contextlib import ExitStack, suppress
 from copy import copy
 from dataclasses import replace
 
-from streamd.daemon.calls import Calls
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.calls.registry import Calls
+from streamd.host.network import Peers, plain_address
 from streamd.ingress.leg import LONGEST_HOLD_S, Leg
-from streamd.ingress.network import Peers, plain_address
 from streamd.ingress.ports import Port, Ports
 from streamd.ingress.rtp import Expected, RtpInput
 from streamd.wire import sdp

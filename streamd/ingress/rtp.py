@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
-from streamd.daemon.calls import Calls
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.calls.registry import Calls
+from streamd.host.network import Listener, Peers, plain_address
 from streamd.ingress.leg import Leg
-from streamd.ingress.network import Listener, Peers, plain_address
 from streamd.ingress.ports import Peer, Port, Ports
 from streamd.wire import requests
 from streamd.wire.media import Format, Malformed, NewSource

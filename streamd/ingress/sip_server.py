@@ -5,10 +5,10 @@ import logging
 import secrets
 import time
 
-from streamd.daemon.calls import Calls
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.calls.registry import Calls
+from streamd.host.network import plain_address
 from streamd.ingress.dialog import ALLOW, T1_S, TRANSACTION_S, Dialog, Flow
-from streamd.ingress.network import plain_address
 from streamd.ingress.ports import Ports
 from streamd.ingress.recording import Session
 from streamd.wire import sip

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from functools import cache, partial
 
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.host.network import Address, Listener, plain_address, udp_socket
 from streamd.ingress.dialog import Flow
-from streamd.ingress.network import Address, Listener, plain_address, udp_socket
 from streamd.ingress.sip_server import SipServer
 from streamd.ingress.tcp import listen_tcp
 from streamd.wire import sip

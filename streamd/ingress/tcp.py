@@ -5,7 +5,7 @@ import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
-from streamd.ingress.network import OPENING_S, Listener
+from streamd.host.network import OPENING_S, Listener
 
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter, str], Awaitable[None]]
 """Serves one connection, given the peer's address."""

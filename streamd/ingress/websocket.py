@@ -15,11 +15,11 @@ from websockets import ConnectionClosed, Headers, Request, Response, Subprotocol
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.frames import CloseCode
 
-from streamd.daemon.calls import Calls
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings
+from streamd.calls.registry import Calls
+from streamd.host.network import OPENING_S, Listener
 from streamd.ingress.leg import Leg
-from streamd.ingress.network import OPENING_S, Listener
-from streamd.settings import Settings
 from streamd.wire.media import Malformed
 from streamd.wire.websocket import AnyStream, twilio_signatures
 

@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 from pathlib import Path
 
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
 
 PULLED_FILE = "campplus.onnx"
 

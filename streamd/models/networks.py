@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from streamd.errors import StreamdError
-from streamd.files import write_whole
+from streamd.base.errors import StreamdError
+from streamd.base.files import write_whole
 from streamd.shipped import SHIPPED
 from streamd_pipeline.frontend.onnx import Network
 from streamd_pipeline.frontend.spectrum import BANDS

@@ -3,21 +3,23 @@
 import io
 import logging
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from streamd.arrays import pack, unpack
-from streamd.errors import StreamdError
-from streamd.files import write_whole
-from streamd.models.guest import guest_path, load_guest
+from streamd.base.errors import StreamdError
+from streamd.base.files import write_whole
+from streamd.base.settings import Settings
+from streamd.models.arrays import pack, unpack
+from streamd.models.formats import FORMAT, upgraded
+from streamd.models.large import large_path, load_large
 from streamd.models.networks import damaged, read_network
-from streamd.settings import Settings
 from streamd.shipped import SHIPPED
-from streamd_pipeline.frontend.onnx import Network
+from streamd_pipeline.frontend.detector import Detector
 from streamd_pipeline.profile import Parts, Profile
-from streamd_pipeline.scoring.networks import GuestNetwork, OwnNetwork
+from streamd_pipeline.scoring.networks import Embedder, LargeNetwork, SmallNetwork
 from streamd_pipeline.units import Arrays
 
 log = logging.getLogger(__name__)
@@ -33,7 +35,7 @@ _CHEAPER = {
 def profile_name(settings: Settings) -> str:
     if settings.profile != "auto":
         return settings.profile
-    return "accurate" if settings.model or guest_path(settings).exists() else "embedded"
+    return "accurate" if settings.model or large_path(settings).exists() else "embedded"
 
 
 def load_ladder(settings: Settings) -> list[Profile]:
@@ -60,29 +62,38 @@ def load_profile(settings: Settings, *, to_calibrate: bool = False) -> Profile:
     for kind, network in profile.networks.items():
         if str(parts.get("networks", {}).get(kind)) != network.fingerprint:
             if not to_calibrate:
-                which = guest_path(settings) if kind == "guest" else find("speaker.onnx", folder)
+                which = (
+                    large_path(settings)
+                    if kind == LargeNetwork.name
+                    else find("speaker.onnx", folder)
+                )
                 raise StreamdError(
                     f"{path} was calibrated for another network than {which}. If you did not "
                     "change that file, it is damaged and must be restored; if you did, "
                     f"run `streamd calibrate --profile {name}` on labelled calls"
                 )
-            for part in (
-                f"{kind}_backend",
-                f"{kind}_prior",
-                "identity",
-                *(["change"] if kind == "voice" else []),
-            ):
-                parts.pop(part, None)
+            stale = [f"{kind}_backend", f"{kind}_prior", "identity", "change"]
+            parts = {name: part for name, part in parts.items() if name not in stale}
+            profile = replace(profile, parts=parts)
     return profile
 
 
 def assemble(name: str, parts: Parts, settings: Settings, folder: Path) -> Profile:
-    networks: dict[str, OwnNetwork | GuestNetwork] = {}
+    networks: list[Embedder] = []
     if name in ("embedded", "accurate"):
-        networks["voice"] = OwnNetwork(read_network(find("speaker.onnx", folder)))
+        networks.append(SmallNetwork(read_network(find("speaker.onnx", folder))))
     if name == "accurate":
-        networks["guest"] = load_guest(settings, parts.get("networks"))
-    return Profile(name, parts, Network(read_network(find("speech.onnx", folder))), networks)
+        networks.append(load_large(settings, parts.get("networks")))
+    return Profile(name, parts, _detector(folder), {network.name: network for network in networks})
+
+
+def _detector(folder: Path) -> Detector:
+    """One that a site trained with the first release cannot tell unusable speech."""
+    detector = Detector(read_network(path := find("speech.onnx", folder)))
+    if detector.is_complete:
+        return detector
+    log.warning("%s does not check whether speech is usable, so the shipped one is used", path)
+    return Detector(read_network(SHIPPED / path.name))
 
 
 def find(name: str, folder: Path) -> Path:
@@ -99,9 +110,9 @@ def read_parts(path: Path) -> dict[str, Arrays]:
                 raise ValueError(f"{key} holds NaN")
             part, name = key.split("/")
             parts.setdefault(part, {})[name] = array
+        return upgraded(parts)
     except Exception as error:  # zipfile and NumPy raise many kinds, depending on what is damaged
         raise damaged(path, str(error)) from None
-    return dict(parts)
 
 
 def _check_archive(data: bytes) -> None:
@@ -116,8 +127,8 @@ def _check_archive(data: bytes) -> None:
 
 def save_profile(profile: Profile, folder: Path) -> Path:
     networks = {kind: np.array(network.fingerprint) for kind, network in profile.networks.items()}
-    if isinstance(guest := profile.networks.get("guest"), GuestNetwork):
-        networks["probe"] = guest.probe
-    parts = {**profile.parts, "networks": networks}
+    if isinstance(large := profile.networks.get(LargeNetwork.name), LargeNetwork):
+        networks["probe"] = large.probe
+    parts = {**profile.parts, "networks": networks, "format": {"version": np.array(FORMAT)}}
     flat = {f"{part}/{name}": array for part in parts for name, array in parts[part].items()}
     return write_whole(folder / f"{profile.name}.npz", pack(flat))

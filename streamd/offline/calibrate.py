@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings
 from streamd.models import load_profile, save_profile
 from streamd.offline.lists import Entry, read_clip, read_recordings
 from streamd.offline.progress import track
-from streamd.settings import Settings
-from streamd_pipeline.calibration.calibrate import Calibrated, TooFewCalls, calibrate
-from streamd_pipeline.calibration.fold import Sample
+from streamd_pipeline.calibration.calibrate import Calibrated, calibrate
+from streamd_pipeline.calibration.fold import Sample, TooFewCalls
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.training.corpus import pitch_hz
 from streamd_pipeline.units import Pcm
@@ -46,11 +46,11 @@ def read_calls(entries: Sequence[Entry], channel: int | None) -> Iterator[tuple[
 
 
 def calibrate_on(
-    profile: Profile, calls: _Calls, settings: Settings, seed: int, strangers: _Calls = ()
+    profile: Profile, calls: _Calls, settings: Settings, seed: int, strangers: Iterable[_Calls] = ()
 ) -> Calibrated:
-    heard = (_samples(profile, group, settings.speech_gate) for group in (calls, strangers))
+    samples, *groups = (_samples(profile, c, settings.speech_gate) for c in (calls, *strangers))
     try:
-        return calibrate(profile, next(heard), next(heard), settings.policy, seed, track)
+        return calibrate(profile, samples, groups, settings.policy, seed, track)
     except TooFewCalls as error:
         raise StreamdError(str(error)) from None
 
@@ -63,10 +63,10 @@ def _samples(profile: Profile, calls: _Calls, speech_gate: bool) -> list[Sample]
     samples = []
     pitches: dict[str, list[float]] = {}
     for index, (entry, pcm) in enumerate(calls):
-        if speech := list(islice(profile.listener(speech_gate).whole(pcm), _MOST_BLOCKS)):
+        if speech := list(islice(profile.extractor(speech_gate).whole(pcm), _MOST_BLOCKS)):
             speaker, session = entry.speaker or f"\0{index}", entry.session or f"\0{index}"
             samples.append(Sample(speaker, session, entry.sex.lower(), entry.line, speech))
-            audio = np.concatenate([heard.audio for heard in speech])
+            audio = np.concatenate([block.audio for block in speech])
             pitches.setdefault(speaker, []).append(pitch_hz(audio))
     if all(sample.sex for sample in samples):
         return samples

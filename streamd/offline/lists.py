@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from streamd.audio import SUFFIXES, declared_seconds, is_audio_file, read_audio
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
 from streamd_pipeline.units import SAMPLE_RATE, Pcm
 
 log = logging.getLogger(__name__)

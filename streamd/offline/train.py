@@ -1,7 +1,7 @@
 """Trains profiles from recordings, and calibrates them."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -10,26 +10,26 @@ from pathlib import Path
 import numpy as np
 
 from streamd.audio import read_audio
-from streamd.errors import StreamdError
-from streamd.files import write_whole
+from streamd.base.errors import StreamdError
+from streamd.base.files import write_whole
+from streamd.base.settings import Settings
 from streamd.models import assemble, save_network, save_profile
 from streamd.offline.calibrate import calibrate_on, read_calls
 from streamd.offline.codecs import telephone_codecs
 from streamd.offline.lists import Entry, audio_files, read_clip, read_recordings
 from streamd.offline.progress import track
-from streamd.settings import Settings
 from streamd_pipeline.calibration.calibrate import Calibrated
 from streamd_pipeline.calibration.fitting import fit_backend
 from streamd_pipeline.frontend.blocks import blocks_of
 from streamd_pipeline.frontend.gate import gated
 from streamd_pipeline.frontend.lpc import lpc_cepstra
 from streamd_pipeline.frontend.mfcc import Layout
-from streamd_pipeline.listener import Listener
 from streamd_pipeline.profile import Profile
+from streamd_pipeline.scoring.extractor import Extractor
 from streamd_pipeline.scoring.thevenaz import fit_codebooks
 from streamd_pipeline.training.corpus import Recording, by_speaker
 from streamd_pipeline.training.lines import Simulator
-from streamd_pipeline.training.sessions import simulate_calls, simulate_sessions
+from streamd_pipeline.training.sessions import simulate_calls, simulate_sessions, with_quirks
 from streamd_pipeline.training.ubm import GmmRecipe, train_gmm
 from streamd_pipeline.units import SAMPLE_RATE, Arrays, Pcm, to_float
 
@@ -91,7 +91,7 @@ class Trainer:
             checkpoint=checkpoint.read_bytes() if checkpoint.exists() else None,
             save_checkpoint=lambda data: write_whole(checkpoint, data),
         )
-        music, steps = self._sounds(is_music=True), min(steps, 3000)
+        music, steps = self._sounds(is_music=True), min(2 * steps, 6000)
         speech = train_speech_detector(
             voices, music, self._simulator, steps=steps, seed=self.seed, track=track
         )
@@ -136,11 +136,11 @@ class Trainer:
         embeddings: dict[str, list[np.ndarray]] = {name: [] for name in profile.networks}
         for index in track(range(len(self._sessions)), "back ends") if embeddings else ():
             session = self._sessions[index]
-            speech = list(Listener(profile.networks, profile.detector).whole(session.pcm))
+            speech = list(Extractor(profile.networks, profile.detector).whole(session.pcm))
             if len(speech) > 2:
                 speakers.append(session.speaker)
                 for name, network in profile.networks.items():
-                    enrolled = network.enrol([heard.observations[name] for heard in speech])
+                    enrolled = network.enrol([block.observations[name] for block in speech])
                     embeddings[name].append(enrolled["embedding"])
         return {
             f"{name}_prior": fit_backend(np.array(vectors), speakers, None)
@@ -152,18 +152,14 @@ class Trainer:
         if self._real_calls:
             yield from read_calls(self._real_calls, self.channel)
             return
-        yield from self._simulated(self._speakers[1], self._rng(3))
+        yield from _entries_of(simulate_calls(self._speakers[1], self._simulator, self._rng(3)))
 
     @cached_property
-    def _strangers(self) -> list[tuple[Entry, Pcm]]:
+    def _strangers(self) -> list[list[tuple[Entry, Pcm]]]:
+        """Their calls as they are, and further groups whose calls share a quirk."""
         voices = self._voices([e for e in self._entries if e.speaker.startswith(self.strangers)])
-        return self._simulated([voice for voice in voices if _is_long(voice)], self._rng(4))
-
-    def _simulated(self, voices: list[Pcm], rng: np.random.Generator) -> list[tuple[Entry, Pcm]]:
-        return [
-            (Entry((), call.speaker, call.session, line=str(line)), call.pcm)
-            for line, call in simulate_calls(voices, self._simulator, rng)
-        ]
+        calls = list(simulate_calls([*filter(_is_long, voices)], self._simulator, self._rng(4)))
+        return [_entries_of(group) for group in (calls, *with_quirks(calls)) if group]
 
     @cached_property
     def _entries(self) -> list[Entry]:
@@ -218,6 +214,10 @@ class Trainer:
 
     def _rng(self, stage: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, stage])
+
+
+def _entries_of(calls: Iterable[tuple[int, Recording]]) -> list[tuple[Entry, Pcm]]:
+    return [(Entry((), c.speaker, c.session, line=str(line)), c.pcm) for line, c in calls]
 
 
 def _is_long(voice: Pcm) -> bool:

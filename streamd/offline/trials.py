@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import TypeVar
 
-from streamd.cores import on_every_core
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings
+from streamd.host.cores import on_every_core
 from streamd.models import load_profile
 from streamd.offline.lists import Clip, Entry, Trial, read_clip
 from streamd.offline.progress import track
-from streamd.settings import Settings
 from streamd_pipeline.call import Call
 from streamd_pipeline.decision.state import Decision, Policy, Reason
-from streamd_pipeline.enrolment import TooLittleSpeech, Voiceprint, enrol, enrolment_speech
-from streamd_pipeline.listener import Tick
 from streamd_pipeline.profile import Profile
+from streamd_pipeline.scoring.claim import Voiceprint
+from streamd_pipeline.scoring.extractor import Tick
+from streamd_pipeline.voiceprints.enrolment import Unenrollable, enrol, enrolment_speech
 
 _T = TypeVar("_T")
 _GENUINE_EACH, _IMPOSTORS_EACH = 5, 20
@@ -112,7 +113,7 @@ def _enrol(settings: Settings, channel: int | None, clip: Clip) -> Voiceprint | 
     profile = _profile(settings)
     try:
         speech = enrolment_speech(profile, [read_clip(clip, channel)], settings.speech_gate)
-    except TooLittleSpeech:
+    except Unenrollable:
         return None
     return enrol(profile, speech, settings.speech_gate)
 
@@ -125,5 +126,5 @@ def _hear(
 ) -> list[Result]:
     """The audio is listened to once, whatever it claims."""
     profile, policy = _profile(settings), settings.policy
-    ticks = profile.listener(policy.speech_gate).ticks(read_clip(clip, channel))
+    ticks = profile.extractor(policy.speech_gate).ticks(read_clip(clip, channel))
     return [judge(profile, policy, name, voiceprint, ticks) for name, voiceprint in claims]

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from streamd.audio import useful_audio
-from streamd.cores import on_every_core
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings
+from streamd.host.cores import on_every_core
 from streamd.offline.lists import Entry, read_clip, read_recordings
 from streamd.offline.progress import track
-from streamd.settings import Settings
 from streamd.speakers.local import Local
 from streamd.wire.records import Record
 

@@ -6,7 +6,7 @@ from streamd.speakers.packing import unpack_part
 from streamd.store import voices
 from streamd.store.vault import Transaction
 from streamd.store.voices import DamagedRow, Kind
-from streamd_pipeline.gallery import Probe
+from streamd_pipeline.evidence.gallery import Probe
 from streamd_pipeline.scoring.scorer import Scorer
 from streamd_pipeline.units import Floats
 

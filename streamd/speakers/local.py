@@ -4,9 +4,9 @@ import time
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from streamd.access import user_name
+from streamd.base.settings import Settings
 from streamd.client.speakers import SpeakerRequests
-from streamd.settings import Settings
+from streamd.host.access import user_name
 from streamd.speakers.records import Records
 from streamd.wire import requests
 

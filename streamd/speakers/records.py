@@ -1,11 +1,11 @@
 """All that is done with the store and needs no model."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from streamd.errors import StreamdError
-from streamd.settings import Settings
+from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings
 from streamd.store import rights, schema, voices
 from streamd.store.rights import AuditEvent
 from streamd.store.vault import Transaction, Vault
@@ -31,6 +31,10 @@ class SpeakerLookup:
     serial: int = 0
     voice: Voice | None = field(default=None, compare=False, repr=False)
     parts: Packed = field(default_factory=dict, compare=False, repr=False)
+    holders: Mapping[str, Packed] = field(default_factory=dict, compare=False, repr=False)
+    """The further people of a joint account."""
+    own_agents: tuple[str, ...] = ()
+    """The agents whose own account this is."""
 
 
 class Records:

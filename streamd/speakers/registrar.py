@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
 from streamd.speakers.packing import pack_speech, unpack_speech
 from streamd.speakers.records import DELETED_MEANWHILE, Records
 from streamd.speakers.search import Search
@@ -19,12 +19,13 @@ from streamd.store.voices import Kind, Voice
 from streamd.wire import requests
 from streamd.wire.records import Identification
 from streamd.wire.requests import Reply
-from streamd_pipeline.decision.judge import ACCEPT_S
-from streamd_pipeline.enrolment import voiceprint_of
-from streamd_pipeline.screening import is_someone_else
-from streamd_pipeline.units import MEMORY_BLOCKS, SAMPLE_RATE, Pcm, from_bytes, seconds
+from streamd_pipeline.evidence.gallery import SEARCHED_BLOCKS
+from streamd_pipeline.units import SAMPLE_RATE, Pcm, from_bytes, seconds
+from streamd_pipeline.voiceprints.enrolment import voiceprint_of
+from streamd_pipeline.voiceprints.screening import is_someone_else
 
 _MOST_WATCHED = 10_000
+_SHORTEST_SEARCH_S = 1.8
 _MOST_KEPT_SAMPLES = 300 * SAMPLE_RATE
 
 _MakeEvent = partial[AuditEvent]
@@ -68,7 +69,7 @@ class Registrar:
             present = self.records.allow(t, request)
             earlier = voices.speech_of(t, present) if present and request.add else None
         speech, heard = self.voiceprints.one_voice(recordings)
-        if self.search.watched(heard[:MEMORY_BLOCKS]):
+        if self.search.watched(heard):
             with self._vault.write() as t:
                 rights.record(t, event("refuse", speaker_id=name, outcome="watchlist"))
             raise StreamdError("the voice is on the watchlist", "watchlist")
@@ -130,8 +131,8 @@ class Registrar:
                 message = f"{request.speaker_id!r} has no voiceprint: {lookup.reason}"
                 raise StreamdError(message, "unknown_speaker")
             claimed = lookup.voice
-        speech = list(islice(self.voiceprints.listen(recording), MEMORY_BLOCKS))
-        if sum(heard.seconds for heard in speech) < ACCEPT_S:
+        speech = list(islice(self.voiceprints.listen(recording), SEARCHED_BLOCKS))
+        if sum(heard.seconds for heard in speech) < _SHORTEST_SEARCH_S:
             raise StreamdError("identification needs 2 s of speech", "too_little_speech")
         call = (request.call_id, since) if request.call_id else None
         found = self.search.identify(speech, claimed, call)

@@ -8,11 +8,10 @@ from streamd.speakers.records import Records, is_from_call
 from streamd.store import schema, voices
 from streamd.store.voices import Kind, Voice
 from streamd.wire.records import Candidate, Identification
-from streamd_pipeline.decision.guest import asked_all
-from streamd_pipeline.enrolment import Voiceprint
-from streamd_pipeline.gallery import Probe, threshold
-from streamd_pipeline.listener import Heard
+from streamd_pipeline.evidence.gallery import Probe, threshold
 from streamd_pipeline.profile import Profile
+from streamd_pipeline.scoring.claim import Voiceprint
+from streamd_pipeline.scoring.speech import SpeechBlock
 
 _SHORTLIST = 10
 _MOST_REPAIRS = 10  # that one search waits for
@@ -26,7 +25,7 @@ class Search:
         self._indexes: dict[Kind, Index] = {}
 
     def identify(
-        self, speech: Sequence[Heard], claimed: Voice | None, call: tuple[str, float] | None
+        self, speech: Sequence[SpeechBlock], claimed: Voice | None, call: tuple[str, float] | None
     ) -> Identification:
         """`call` is a live one's id and start.
 
@@ -48,7 +47,7 @@ class Search:
             accepted,
         )
 
-    def watched(self, speech: Sequence[Heard]) -> str | None:
+    def watched(self, speech: Sequence[SpeechBlock]) -> str | None:
         ranked, index = self._ranked(Kind.WATCHED, speech)
         to_hit = threshold(self._profile, self._records.settings.false_alarm, len(index))
         return ranked[0][0] if ranked and ranked[0][2] >= to_hit else None
@@ -70,23 +69,23 @@ class Search:
     def _ranked(
         self,
         kind: Kind,
-        speech: Sequence[Heard],
+        speech: Sequence[SpeechBlock],
         also: Voice | None = None,
         call: tuple[str, float] | None = None,
     ) -> tuple[list[tuple[str, float, float]], Index]:
-        """The id, and the two figures of `Probe.weigh`, for each of a shortlist."""
-        index = self._indexes.setdefault(kind, Index(self._profile.best[1], kind))
+        """The id, and the `Match`, for each of a shortlist."""
+        index = self._indexes.setdefault(kind, Index(self._profile.best, kind))
         self._repair(index, kind)
         with self._records.vault.read() as t:
             index.refresh(t)
             if not len(index) and not also:
                 return [], index
-            probe = Probe(self._profile, speech, asked_all(self._profile, speech))
+            probe = Probe.of(self._profile, speech)
             serials = index.nearest(probe, _SHORTLIST) + ([also.serial] if also else [])
             found = voices.where(t, kind, schema.voices.c.serial.in_(serials))
         found = [voice for voice in found if not (call and is_from_call(voice, *call))]
         ranked = [
-            (voice.id, *probe.weigh(voiceprint))
+            (voice.id, *probe.match(voiceprint))
             for voice in found
             if not self._records.has_expired(voice) and (voiceprint := self._voiceprint(voice))
         ]

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from streamd.access import user_name
-from streamd.errors import StreamdError
-from streamd.reporter import Reporter
-from streamd.settings import Settings
+from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings
+from streamd.host.access import user_name
 from streamd.speakers.local import Local
 from streamd.speakers.records import outcome_of
 from streamd.speakers.voiceprints import Voiceprints
 from streamd.store import rights, voices
 from streamd.store.voices import Kind
 from streamd.wire.events import DecisionEvent
+from streamd.wire.reporter import Reporter
 from streamd_pipeline.call import Call
 from streamd_pipeline.decision.state import Reason
-from streamd_pipeline.gallery import Watchlist
 from streamd_pipeline.units import Pcm
+from streamd_pipeline.voiceprints.watchlist import Watchlist
 
 
 def verify(settings: Settings, speaker_id: str, name: str, pcm: Pcm) -> Iterator[DecisionEvent]:

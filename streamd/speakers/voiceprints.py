@@ -5,22 +5,23 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
 from streamd.models import load_ladder
 from streamd.speakers.packing import pack_part, unpack_parts, unpack_speech
 from streamd.speakers.records import Records
 from streamd.store import voices
 from streamd.store.voices import DamagedRow, Packed, Voice
-from streamd_pipeline.enrolment import (
-    TooLittleSpeech,
-    Voiceprint,
+from streamd_pipeline.evidence.gallery import Gallery
+from streamd_pipeline.scoring.claim import Voiceprint
+from streamd_pipeline.scoring.speech import SpeechBlock
+from streamd_pipeline.units import Pcm
+from streamd_pipeline.voiceprints.enrolment import (
+    Unenrollable,
     enrol,
     models_of,
     speech_by_recording,
 )
-from streamd_pipeline.listener import Heard
-from streamd_pipeline.screening import has_two_voices
-from streamd_pipeline.units import Pcm
+from streamd_pipeline.voiceprints.screening import has_two_voices
 
 log = logging.getLogger(__name__)
 
@@ -68,16 +69,18 @@ class Voiceprints:
                 made = {**enrol(profile, speech, self._is_gated), **made}
         return {model: pack_part(arrays) for model, arrays in made.items()}
 
-    def one_voice(self, recordings: Sequence[Pcm]) -> tuple[Pcm, list[Heard]]:
+    def one_voice(
+        self, recordings: Sequence[Pcm], agents: Gallery | None = None
+    ) -> tuple[Pcm, list[SpeechBlock]]:
         """The speech to keep, and its blocks."""
         try:
             pieces = speech_by_recording(self.profile, recordings, self._is_gated)
-        except TooLittleSpeech as error:
-            raise StreamdError(str(error), "too_little_speech") from None
+        except Unenrollable as error:
+            raise StreamdError(str(error), error.code) from None
         heard = [list(self.listen(piece)) for piece in pieces]
         if has_two_voices(self.profile, heard):
             raise StreamdError("there are two voices in the audio", "two_voices")
         return np.concatenate(pieces), [block for blocks in heard for block in blocks]
 
-    def listen(self, pcm: Pcm) -> Iterator[Heard]:
-        return self.profile.listener(self._is_gated).whole(pcm)
+    def listen(self, pcm: Pcm) -> Iterator[SpeechBlock]:
+        return self.profile.extractor(self._is_gated).whole(pcm)

@@ -9,8 +9,8 @@ from typing import Any
 
 from sqlalchemy import Row, Table, select
 
-from streamd.errors import StreamdError
-from streamd.files import replacing
+from streamd.base.errors import StreamdError
+from streamd.base.files import replacing
 from streamd.store import rights, schema, voices
 from streamd.store.keyring import ID_LENGTH
 from streamd.store.rights import AuditEvent

@@ -11,7 +11,7 @@ import sqlalchemy
 from sqlalchemy import URL, Connection
 from sqlalchemy.exc import SQLAlchemyError
 
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
 
 _LOCK_WAIT_S = 30
 _ANSWER_S = 10

@@ -8,8 +8,8 @@ from pathlib import Path
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from streamd.errors import StreamdError
-from streamd.files import write_whole
+from streamd.base.errors import StreamdError
+from streamd.base.files import write_whole
 
 ID_LENGTH = 8
 _NONCE_END = ID_LENGTH + 12

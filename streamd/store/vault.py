@@ -11,8 +11,8 @@ from typing import Any, Self
 import sqlalchemy
 from sqlalchemy import Connection, Row
 
-from streamd.errors import StreamdError
-from streamd.settings import Settings
+from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings
 from streamd.store import schema
 from streamd.store.database import Database
 from streamd.store.keyring import Keyring

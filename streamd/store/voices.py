@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Row, exists, func, or_, select
 
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
 from streamd.store.schema import parts, speech, voices
 from streamd.store.vault import Transaction
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import IO, Any
@@ -9,10 +10,10 @@ from typing import IO, Any
 import msgspec
 from aiohttp import web
 
-from streamd.access import Keys, Sender
-from streamd.daemon.feed import Feed
-from streamd.daemon.operations import Operations
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.calls.feed import Feed
+from streamd.calls.operations import Operations
+from streamd.host.access import Keys, Sender
 from streamd.web.routes import ROUTES, openapi
 from streamd.web.uploads import Uploads
 from streamd.wire import requests
@@ -84,6 +85,7 @@ class Api:
     async def _answer_with_file(
         self, kind: type[requests.Request], http: web.Request, sender: Sender
     ) -> web.Response:
+        asked = time.time()  # a deletion during the upload must stop the enrolment too
         with self._uploads.scratch_file() as file:
             await _read(http, file, requests.MOST_AUDIO_BYTES)
             request = _request(kind, http, b"")
@@ -92,13 +94,17 @@ class Api:
                 return await self._perform(request, [], sender)
             filename = http.query.get("filename", "")
             async with self._uploads.decoded(file, filename, _channel(http)) as audio:
-                return await self._perform(request, [audio], sender)
+                return await self._perform(request, [audio], sender, asked)
 
     async def _perform(
-        self, request: requests.Request, audio: list[bytes], sender: Sender
+        self,
+        request: requests.Request,
+        audio: list[bytes],
+        sender: Sender,
+        asked: float | None = None,
     ) -> web.Response:
         requests.check_audio(request, audio)
-        answer = self._operations.perform(request, audio, sender)
+        answer = self._operations.perform(request, audio, sender, asked=asked)
         return _respond(answer if isinstance(answer, Reply) else await answer)
 
     async def _stream(self, http: web.Request, sender: Sender) -> web.StreamResponse:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from streamd.access import role_for
+from streamd.host.access import role_for
 from streamd.wire import requests
 
 ROUTES: list[tuple[str, str, type[requests.Request]]] = [

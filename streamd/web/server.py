@@ -10,10 +10,10 @@ from pathlib import Path
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from streamd.access import Keys
-from streamd.daemon.feed import Feed
-from streamd.daemon.operations import Operations
-from streamd.ingress.network import OPENING_S, Listener
+from streamd.calls.feed import Feed
+from streamd.calls.operations import Operations
+from streamd.host.access import Keys
+from streamd.host.network import OPENING_S, Listener
 from streamd.web.api import Api
 
 _STATIC = Path(__file__).with_name("static")

@@ -13,8 +13,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from streamd.cores import ONE_THREAD
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
+from streamd.host.cores import ONE_THREAD
 
 REFUSED = 3
 """The decoder's exit status for a bad file."""

@@ -36,6 +36,9 @@ class DecisionEvent(msgspec.Struct, frozen=True, kw_only=True):
     profile: str
     ever_rejected: bool
     speaker_changes: int
+    speaker_changed_s: float | None = None
+    holder: str | None = None
+    message: str | None = None
     watchlist_hit: str | None = None
     false_accept: float
     final: bool = False
@@ -50,6 +53,7 @@ class Moment(msgspec.Struct, frozen=True, gc=False):
     llr: float
     decision: str
     speaker_changes: int
+    speaker_changed_s: float | None = None
 
 
 class EnrolmentEvent(msgspec.Struct, frozen=True, kw_only=True):

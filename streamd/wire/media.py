@@ -10,7 +10,7 @@ import soundfile
 import soxr
 from G722 import G722
 
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
 from streamd_pipeline.units import SAMPLE_RATE, Pcm, to_bytes, to_float, to_pcm
 
 

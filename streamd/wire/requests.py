@@ -3,11 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Annotated, get_args
+from typing import Annotated, Literal, get_args
 
 import msgspec
 
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
 from streamd.wire import records
 from streamd.wire.events import DecisionEvent, EnrolmentEvent, Heartbeat, Moment
 
@@ -51,6 +51,7 @@ class Lease(_Audited):
     false_accept: Share | None = None
     peer: str | None = None
     formats: dict[Annotated[int, msgspec.Meta(ge=0, le=127)], str] = {}
+    with_agent: bool = False
 
 
 class Claim(_Audited):
@@ -63,6 +64,7 @@ class Claim(_Audited):
 
 class Audio(_Request):
     call_id: str
+    leg: Literal["caller", "agent", "both"] = "caller"
 
 
 class Hold(_Request):
@@ -207,6 +209,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     status: Heartbeat | None = None
     host: str | None = None
     port: int | None = None
+    agent_port: int | None = None
     speech_s: float | None = None
     enrolment: EnrolmentEvent | None = None
     speaker: records.Record | None = None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
 from streamd.wire.media import Malformed
 from streamd.wire.metadata import Metadata, Participant, body_parts
 from streamd.wire.sdp import Stream, parse_answer, parse_offer

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from streamd.errors import StreamdError
+from streamd.base.errors import StreamdError
 from streamd.worker.messages import LENGTH_BYTES, Message, framed
 
 log = logging.getLogger("streamd.worker")

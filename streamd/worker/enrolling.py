@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from streamd.logs import set_up_logs
+from streamd.host.logs import set_up_logs
 from streamd.models import load_ladder
 from streamd.worker import messages
 from streamd.worker.messages import Message, check_same_models

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from streamd.errors import StreamdError
-from streamd.settings import Settings
+from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings
 from streamd.wire.requests import Reply, VoiceRequest
 from streamd_pipeline.decision.state import Alarms, Reason, State
 
@@ -58,6 +58,8 @@ class Wait(msgspec.Struct):
 
 class Claim(msgspec.Struct):
     voiceprint: Packed | Reason
+    holders: Mapping[str, Packed] = {}
+    own_agents: Collection[str] = ()
 
 
 class Demand(msgspec.Struct):
@@ -98,6 +100,11 @@ class Configure(Message[list[ProfileInfo]]):
 
 
 class UpdateWatchlist(Message[None]):
+    added: Mapping[str, Packed]
+    removed: Collection[str]
+
+
+class UpdateAgents(Message[None]):
     added: Mapping[str, Packed]
     removed: Collection[str]
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from streamd.base.settings import Settings
 from streamd.models.profiles import find
-from streamd.settings import Settings
 from streamd.worker.messages import ProfileInfo
-from streamd_pipeline.enrolment import models_of
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.scorer import fingerprint
+from streamd_pipeline.voiceprints.enrolment import models_of
 
 
 def describe(profiles: Sequence[Profile], settings: Settings) -> list[ProfileInfo]:

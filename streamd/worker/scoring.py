@@ -2,28 +2,31 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from streamd.logs import set_up_logs
+from streamd.base.settings import Settings
+from streamd.host.logs import set_up_logs
 from streamd.models import load_ladder
-from streamd.settings import Settings
 from streamd.speakers.packing import unpack_parts
 from streamd.worker import messages
 from streamd.worker.messages import Message, Outcome, Packed, ProfileInfo, check_same_models
 from streamd.worker.profiles import describe
 from streamd_pipeline.call import Call, warm_up
 from streamd_pipeline.decision.state import Reason, State
-from streamd_pipeline.enrolment import Voiceprint, models_of
-from streamd_pipeline.gallery import Watchlist
-from streamd_pipeline.listener import Tick
+from streamd_pipeline.evidence.gallery import Gallery
 from streamd_pipeline.profile import Profile
+from streamd_pipeline.scoring.claim import Voiceprint
+from streamd_pipeline.scoring.extractor import Tick
 from streamd_pipeline.units import from_bytes, to_bytes
+from streamd_pipeline.voiceprints.enrolment import models_of
+from streamd_pipeline.voiceprints.watchlist import Watchlist
 
 log = logging.getLogger(__name__)
 
 _MESSAGES_TOGETHER = 64
+_G = TypeVar("_G", bound=Gallery)
 
 
 @dataclass
@@ -31,10 +34,37 @@ class _OpenCall:
     call: Call
     profile: str
     watchlist: Watchlist | None = None
+    agents: Gallery | None = None
     listened: list[Tick] | Exception | None = None
-    """What `Call.listen_together` made of the audio of the call's next step."""
+    """What `Call.extract_together` made of the audio of the call's next step."""
     listened_s: float = 0
     """This call's share of the time that took."""
+
+
+class _Listed(Generic[_G]):
+    """Voices that every call is held against, made ready for each profile when first needed."""
+
+    def __init__(self, make: Callable[[Profile, Mapping[str, Voiceprint]], _G]) -> None:
+        self._make = make
+        self._voices: dict[str, Voiceprint] = {}
+        self._galleries: dict[str, _G] = {}
+
+    def update(self, added: Mapping[str, Packed], removed: Collection[str]) -> None:
+        self._galleries.clear()
+        for name in removed:
+            self._voices.pop(name, None)
+        for name, packed in added.items():
+            try:
+                self._voices[name] = unpack_parts(packed)
+            except (ValueError, TypeError) as error:
+                log.error("%r is listed, but is not a voiceprint: %s", name, error)
+
+    def gallery(self, profile: Profile) -> _G:
+        if profile.name not in self._galleries:
+            models = set(models_of(profile))
+            usable = {k: voice for k, voice in self._voices.items() if voice.keys() >= models}
+            self._galleries[profile.name] = self._make(profile, usable)
+        return self._galleries[profile.name]
 
 
 class Scoring:
@@ -42,8 +72,8 @@ class Scoring:
         self._calls: dict[int, _OpenCall] = {}
         self._profiles: dict[str, Profile] = {}
         self._described: list[ProfileInfo] = []
-        self._watched: dict[str, Voiceprint] = {}
-        self._watchlists: dict[str, Watchlist] = {}
+        self._watched = _Listed(lambda p, voices: Watchlist(p, voices, self._settings.false_alarm))
+        self._agents = _Listed(Gallery)
 
     def prepared(self, batch: list[Message[Any]]) -> Iterator[Message[Any]]:
         """Yields the messages, after listening to the next audio of several calls in one go."""
@@ -69,7 +99,9 @@ class Scoring:
             case messages.GetSpeech(number):
                 return b"".join(to_bytes(block.audio) for block in self._calls[number].call.speech)
             case messages.UpdateWatchlist(added, removed):
-                self._update_watchlist(added, removed)
+                self._watched.update(added, removed)
+            case messages.UpdateAgents(added, removed):
+                self._agents.update(added, removed)
             case messages.Configure(settings, profiles):
                 return self._configure(settings, profiles)
             case _:
@@ -80,7 +112,8 @@ class Scoring:
         """Calls in progress keep the calibration that they started with."""
         set_up_logs(settings.log_level, settings.log_format)
         self._settings = settings
-        self._watchlists.clear()
+        for listed in (self._watched, self._agents):
+            listed.update({}, ())
         if not self._profiles or self._described != wanted:  # calls wait while models load
             loaded = load_ladder(settings)
             check_same_models(wanted, described := describe(loaded, settings))
@@ -90,16 +123,6 @@ class Scoring:
             self._described = described
         return self._described
 
-    def _update_watchlist(self, added: Mapping[str, Packed], removed: Collection[str]) -> None:
-        self._watchlists.clear()
-        for name in removed:
-            self._watched.pop(name, None)
-        for name, packed in added.items():
-            try:
-                self._watched[name] = unpack_parts(packed)
-            except (ValueError, TypeError) as error:
-                log.error("%r is on the watchlist, but is not a voiceprint: %s", name, error)
-
     def _step(self, step: messages.Step) -> Outcome:
         started, opened = time.perf_counter(), self._calls[step.call]
         call, listened, opened.listened = opened.call, opened.listened, None
@@ -108,7 +131,11 @@ class Scoring:
             raise listened
         states: list[State] = []
         speech: list[bytes] = []
-        if (watchlist := self._watchlist(opened.profile)) is not opened.watchlist:
+        profile = self._profiles[opened.profile]
+        if (agents := self._agents.gallery(profile)) is not opened.agents:
+            opened.agents = agents
+            states += filter(None, [call.set_agents(agents)])
+        if (watchlist := self._watched.gallery(profile)) is not opened.watchlist:
             opened.watchlist = watchlist
             states += filter(None, [call.watch(watchlist)])
         call.on_speech = (
@@ -124,18 +151,10 @@ class Scoring:
     def _listen(self, audio: Mapping[int, bytes]) -> None:
         started, calls = time.perf_counter(), [self._calls[number] for number in audio]
         pcm = {self._calls[number].call: from_bytes(data) for number, data in audio.items()}
-        results = Call.listen_together(pcm)
+        results = Call.extract_together(pcm)
         each_s = (time.perf_counter() - started) / max(1, len(calls))
         for opened in calls:
             opened.listened, opened.listened_s = results[opened.call], each_s
-
-    def _watchlist(self, name: str) -> Watchlist:
-        if name not in self._watchlists:
-            profile = self._profiles[name]
-            models = set(models_of(profile))
-            usable = {k: voice for k, voice in self._watched.items() if voice.keys() >= models}
-            self._watchlists[name] = Watchlist(profile, usable, self._settings.false_alarm)
-        return self._watchlists[name]
 
 
 def _apply(call: Call, action: messages.Action) -> list[State]:
@@ -146,8 +165,10 @@ def _apply(call: Call, action: messages.Action) -> list[State]:
             return call.skip(samples)
         case messages.Wait(samples):
             return [call.wait(samples)]
-        case messages.Claim(given):
-            return [call.claim(given if isinstance(given, Reason) else unpack_parts(given))]
+        case messages.Claim(given, holders, own_agents):
+            first = given if isinstance(given, Reason) else unpack_parts(given)
+            others = {name: unpack_parts(packed) for name, packed in holders.items()}
+            return [call.claim(first, others, own_agents)]
         case messages.Demand(false_accept):
             return [call.demand(false_accept)]
         case messages.Hold(held):

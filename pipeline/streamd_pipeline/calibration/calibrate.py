@@ -5,25 +5,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamd_pipeline.calibration import fusions, levels
-from streamd_pipeline.calibration.fitting import fit_backend, fit_gmm_backend
-from streamd_pipeline.calibration.fold import ENROLMENT_BLOCKS, Fold, Sample
+from streamd_pipeline.calibration import changes, identity, thresholds
+from streamd_pipeline.calibration.backends import FEWEST_SPEAKERS, fit_backends
+from streamd_pipeline.calibration.fold import ENROLMENT_BLOCKS, Fold, Sample, TooFewCalls
+from streamd_pipeline.calibration.start import TUNING
+from streamd_pipeline.calibration.thresholds import Peaks
 from streamd_pipeline.decision.state import Policy
-from streamd_pipeline.decision.thresholds import Thresholds, level
-from streamd_pipeline.profile import Parts, Profile
-from streamd_pipeline.scoring.gmm import Gmm
+from streamd_pipeline.decision.thresholds import Thresholds
+from streamd_pipeline.profile import Profile
 from streamd_pipeline.training.corpus import Track
 from streamd_pipeline.units import Arrays, Floats
 
-_FOLDS, _FOLD_SPEAKERS = 3, 8
+_FOLDS, _SPLITS = 3, 2
 _FEWEST_LABELLED, _FEWEST_UNLABELLED = 4, 20
 _ENOUGH_SPEAKERS = 40
 """With fewer, the fusions stay as they are, and no threshold is eased."""
-_EMBEDDED_BLOCKS, _NUISANCE_SPEAKERS = 24, 24
-
-
-class TooFewCalls(ValueError):
-    pass
+_STRANGERS_TOLERANCE = 2
+"""Impostors of an unheard group, most on their victim's line, may pass this many times as often."""
+_ANCHORED_PART = 0.25
 
 
 @dataclass(frozen=True)
@@ -40,112 +39,137 @@ class Calibrated:
     profile: Profile
     before: Rates | None
     after: Rates
-    """Cross-validated by speaker as to the back ends."""
+    """Cross-validated by speaker."""
 
 
 def calibrate(
     profile: Profile,
     samples: Sequence[Sample],
-    strangers: Sequence[Sample],
+    strangers: Sequence[Sequence[Sample]],
     policy: Policy,
     seed: int,
     track: Track,
 ) -> Calibrated:
     """Calls are labelled if some speakers have several sittings; `policy` only sets the report.
 
-    Voices of a group that no model has heard seem alike. From such `strangers` the fusions and
-    the accept threshold learn caution, but the back ends never hear them.
+    Voices of a group that no model has heard seem alike. From such groups of `strangers` the
+    fusions and the accept threshold learn caution, but the back ends never hear them.
     """
-    rng = np.random.default_rng(seed)
     samples = [sample for sample in samples if len(sample.speech) >= 4]
     repeated = _check(profile, samples)
-    labelled = repeated >= _FEWEST_LABELLED
-    # Fewer folds leave more pairs of speakers, and a GMM's back end learns little from more calls.
-    groups = _split(samples, _FOLDS if profile.networks else 1 + ("gmm" in profile.parts), rng)
-    backends = [_backends(profile, [s for s in samples if s not in group]) for group in groups]
-    parts = {**profile.parts, **_backends(profile, samples)}
+    is_labelled, are_plenty = repeated >= _FEWEST_LABELLED, repeated >= _ENOUGH_SPEAKERS
+    work = _CrossValidation(profile, samples, strangers, np.random.default_rng(seed), track)
+    before = None
+    if "identity" in profile.parts:
+        played = work.play([Fold(profile, group, work.rng) for group in work.groups], is_labelled)
+        before = _rates(Thresholds.of(profile.parts["thresholds"], policy), *played)
 
-    stage = _Stage(profile, parts, groups, backends, strangers, rng, track)
-    before = stage.measure(policy, labelled) if "identity" in parts else None
-    plenty = repeated >= _ENOUGH_SPEAKERS
-    if "change" not in parts or (plenty and all(sample.line for sample in samples)):
-        stage.fit_change()
-    if "identity" not in parts or plenty:
-        stage.fit_identity()
+    work.fit_backends()
+    if "change" not in profile.parts or (are_plenty and all(sample.line for sample in samples)):
+        work.fit_changes()
+    if "identity" not in profile.parts or are_plenty:
+        work.fit_identity()
 
-    old = parts["thresholds"] if before else {}
-    impostors, genuine = levels.impostor_strays(stage.folds(), track), None
-    tables = stage.accept_tables(impostors, with_takeovers=plenty and "anchored" in parts)
-    if len({sample.speaker for sample in samples}) < _ENOUGH_SPEAKERS:
-        tables = _stricter(tables, old)
-    if labelled:
-        accept, again = (level(table, Policy().false_accept) for table in tables.values())
-        genuine = levels.genuine_strays(stage.folds(), accept, again, rng, track)
-        tables |= _stricter(genuine.tables(levels.Aims.of(profile)), {} if plenty else old)
-    parts["thresholds"] = {**old, **tables}
-    after = _rates(Thresholds.of(parts["thresholds"], policy), impostors, genuine)
-    return Calibrated(replace(profile, parts=parts), before, after)
+    impostors, genuine = work.play(work.folds(), is_labelled)
+    old = profile.parts["thresholds"] if before else {}
+    tables = {**old, "accept": work.accept_table(impostors)}
+    if genuine:
+        tables |= work.reject_tables(genuine)
+    eased = ["accept"] if len(work.speakers) >= _ENOUGH_SPEAKERS else []
+    for name in [name for name in old if not are_plenty and name not in eased]:
+        tables[name] = np.maximum(tables[name], old[name])
+    after = _rates(Thresholds.of(tables, policy), impostors, genuine)
+    return Calibrated(replace(profile, parts={**work.parts, "thresholds": tables}), before, after)
 
 
-@dataclass
-class _Stage:
-    """The calls in their folds, and the `parts` that are being fitted to them."""
+class _CrossValidation:
+    """Each part is fitted to all the calls, and once more for each group without its speakers."""
 
-    profile: Profile
-    parts: dict[str, Arrays]
-    groups: Sequence[Sequence[Sample]]
-    backends: Sequence[Parts]
-    """For each group, back ends that have not heard it."""
-    strangers: Sequence[Sample]
-    rng: np.random.Generator
-    track: Track
+    def __init__(
+        self,
+        profile: Profile,
+        samples: Sequence[Sample],
+        strangers: Sequence[Sequence[Sample]],
+        rng: np.random.Generator,
+        track: Track,
+    ) -> None:
+        self._profile, self._samples, self._strangers = profile, samples, strangers
+        self.rng, self._track = rng, track
+        self.speakers = sorted({sample.speaker for sample in samples})
+        # Too few speakers stay together. The LPC methods have no back end to keep them from.
+        most = _FOLDS if len(profile.scorers) > 1 else 1
+        count = max(1, min(most, len(self.speakers) // FEWEST_SPEAKERS))
+        self.groups: list[list[Sample]] = []
+        for _ in range(_SPLITS if count > 1 else 1):  # a second split pairs more of the speakers
+            fold_of = dict(zip(self.speakers, rng.permutation(len(self.speakers)), strict=True))
+            self.groups += [
+                [s for s in samples if fold_of[s.speaker] % count == n] for n in range(count)
+            ]
+        self.parts = {"tuning": TUNING.arrays(), **profile.parts}
+        self._held_out: list[dict[str, Arrays]] = [{} for _ in self.groups]
 
     def folds(self) -> list[Fold]:
         return [
-            Fold(replace(self.profile, parts={**self.parts, **adapted}), group, self.rng)
-            for group, adapted in zip(self.groups, self.backends, strict=True)
+            Fold(replace(self._profile, parts=self.parts | parts), group, self.rng)
+            for group, parts in zip(self.groups, self._held_out, strict=True)
         ]
 
-    def unheard(self) -> list[Fold]:
-        profile = replace(self.profile, parts=dict(self.parts))
-        return [Fold(profile, self.strangers, self.rng, True)] if self.strangers else []
+    def stranger_folds(self) -> list[Fold]:
+        profile = replace(self._profile, parts=dict(self.parts))
+        return [Fold(profile, group, self.rng, are_strangers=True) for group in self._strangers]
 
-    def measure(self, policy: Policy, labelled: bool) -> Rates:
-        """The profile as it came."""
-        folds = [Fold(self.profile, group, self.rng) for group in self.groups]
-        limits = Thresholds.of(self.profile.parts["thresholds"], policy)
-        impostors = levels.impostor_strays(folds, self.track)
-        if not labelled:
-            return _rates(limits, impostors, None)
-        accepts = limits.accept, limits.accept_again
-        genuine = levels.genuine_strays(folds, *accepts, self.rng, self.track)
-        return _rates(limits, impostors, genuine)
+    def fit_backends(self) -> None:
+        self.parts |= fit_backends(self._profile, self._samples)
+        for group, parts in zip(self.groups, self._held_out, strict=True):
+            parts |= fit_backends(self._profile, self._without(group))
 
-    def fit_change(self) -> None:
-        self.parts.pop("change", None)
-        self.parts["traits"] = fusions.fit_traits([s for group in self.groups for s in group])
-        examples = fusions.change_examples(self.folds() + self.unheard(), self.rng, self.track)
-        self.parts["change"] = fusions.fit_change(examples)
+    def fit_changes(self) -> None:
+        for stale in ("change", "closer_look"):
+            self.parts.pop(stale, None)
+        self.parts["traits"] = changes.fit_traits(self._samples)
+        for group, parts in zip(self.groups, self._held_out, strict=True):
+            parts["traits"] = changes.fit_traits(self._without(group) or group)
+        self.parts["change"] = changes.fit_change(*self._all())
+        if self._profile.networks:
+            self.parts |= changes.fit_closer_look(*self._all())
 
     def fit_identity(self) -> None:
-        examples = fusions.identity_examples(self.folds() + self.unheard(), self.rng, self.track)
-        self.parts |= fusions.fit_identity(self.profile, examples)
         self.parts.pop("anchored", None)
-        if self.profile.networks:
-            folds = self.folds() + self.unheard()
-            examples = fusions.anchored_examples(folds, self.rng, self.track)
-            if len({truth for _, truth in examples}) == 2:
-                self.parts |= fusions.fit_identity(self.profile, examples)
+        examples = identity.identity_examples(*self._all())
+        self.parts |= identity.fit_identity(self._profile, examples)
+        for group, parts in zip(self.groups, self._held_out, strict=True):
+            speakers = {sample.speaker for sample in group}
+            others = [example for example in examples if not example.speakers & speakers]
+            if len(self.speakers) >= _ENOUGH_SPEAKERS and len({e.is_genuine for e in others}) > 1:
+                parts |= identity.fit_identity(self._profile, others)
+        if self._profile.networks:
+            examples = identity.anchored_examples(*self._all())
+            self.parts |= identity.fit_anchored(self._profile, examples)
 
-    def accept_tables(self, impostors: levels.Strays, with_takeovers: bool) -> dict[str, Floats]:
-        alike = levels.impostor_strays(self.unheard(), self.track) if self.strangers else None
-        accept = again = levels.accept_table(impostors, alike, levels.Aims.of(self.profile))
-        if with_takeovers:
-            usual = level(accept, Policy().false_accept)
-            takeovers = levels.takeover_strays(self.folds() + self.unheard(), usual, self.track)
-            if takeovers.levels:
-                again = np.maximum(takeovers.table(1), accept)
-        return {"accept": accept, "accept_again": again}
+    def play(self, folds: Sequence[Fold], is_labelled: bool) -> tuple[list[Peaks], list[Peaks]]:
+        """Impostors' calls, and genuine ones."""
+        impostors = thresholds.impostor_calls(folds, self._track)
+        return impostors, thresholds.genuine_calls(folds, self._track) if is_labelled else []
+
+    def accept_table(self, impostors: Sequence[Peaks]) -> Floats:
+        table = thresholds.table(impostors, "accept")
+        if strangers := thresholds.impostor_calls(self.stranger_folds(), self._track):
+            return np.maximum(table, thresholds.table(strangers, "accept", _STRANGERS_TOLERANCE))
+        return table
+
+    def reject_tables(self, genuine: Sequence[Peaks]) -> dict[str, Floats]:
+        """The two kinds of wrong reject share what is allowed."""
+        first = thresholds.table(genuine, "reject", 1 - _ANCHORED_PART)
+        anchored = thresholds.table(genuine, "reject_anchored", _ANCHORED_PART)
+        if moved := thresholds.line_changes(self.folds(), self._track):
+            anchored = np.maximum(anchored, thresholds.table(moved, "reject_anchored"))
+        return {"reject": first, "reject_anchored": anchored}
+
+    def _all(self) -> tuple[list[Fold], np.random.Generator, Track]:
+        return self.folds() + self.stranger_folds(), self.rng, self._track
+
+    def _without(self, group: Sequence[Sample]) -> list[Sample]:
+        return [sample for sample in self._samples if sample not in group]
 
 
 def _check(profile: Profile, samples: Sequence[Sample]) -> int:
@@ -168,66 +192,10 @@ def _check(profile: Profile, samples: Sequence[Sample]) -> int:
     return repeated
 
 
-def _split(
-    samples: Sequence[Sample], most: int, rng: np.random.Generator
-) -> list[Sequence[Sample]]:
-    """By speaker. Too few speakers stay together, and then no back end learns from them."""
-    speakers = sorted({sample.speaker for sample in samples})
-    count = max(1, min(most, len(speakers) // _FOLD_SPEAKERS))
-    fold_of = dict(zip(speakers, rng.permutation(len(speakers)) % count, strict=True))
-    return [[s for s in samples if fold_of[s.speaker] == fold] for fold in range(count)]
-
-
-def _backends(profile: Profile, samples: Sequence[Sample]) -> Parts:
-    fitted = dict(_gmm_backend(profile, samples))
-    for name, network in profile.networks.items():
-        prior = profile.parts.get(f"{name}_prior")
-        pieces = [
-            (sample.speaker, sample.speech[start : start + _EMBEDDED_BLOCKS])
-            for sample in samples
-            for start in range(0, min(96, len(sample.speech) - 3), _EMBEDDED_BLOCKS)
-        ]
-        if len({speaker for speaker, _ in pieces}) < _FOLD_SPEAKERS:
-            if not prior:
-                raise TooFewCalls(f"a new network needs calls from {2 * _FOLD_SPEAKERS} speakers")
-            fitted[f"{name}_backend"] = prior
-            continue
-        embeddings = [
-            network.enrol([heard.observations[name] for heard in speech])["embedding"]
-            for _, speech in pieces
-        ]
-        speakers = [speaker for speaker, _ in pieces]
-        fitted[f"{name}_backend"] = fit_backend(np.array(embeddings), speakers, prior)
-    return fitted
-
-
-def _gmm_backend(profile: Profile, samples: Sequence[Sample]) -> Parts:
-    """It needs many speakers with several calls. Without them, what the profile has stays."""
-    calls: dict[str, list[Sample]] = {}
-    for sample in samples:
-        if len(sample.speech) >= ENROLMENT_BLOCKS[1]:
-            calls.setdefault(sample.speaker, []).append(sample)
-    repeated = [own[:8] for own in calls.values() if len(own) > 1]
-    if not isinstance(gmm := profile.scorers.get("gmm"), Gmm) or len(repeated) < _NUISANCE_SPEAKERS:
-        return {}
-
-    def enrolled(sample: Sample) -> Arrays:
-        speech = sample.speech[: ENROLMENT_BLOCKS[-2]]
-        return gmm.enrol([heard.observations["gmm"] for heard in speech])
-
-    return {"gmm_backend": fit_gmm_backend(gmm, [[*map(enrolled, own)] for own in repeated])}
-
-
-def _stricter(tables: Arrays, old: Arrays) -> dict[str, Floats]:
-    return {name: np.maximum(table, old.get(name, table)) for name, table in tables.items()}
-
-
-def _rates(
-    limits: Thresholds, impostors: levels.Strays, genuine: levels.GenuineStrays | None
-) -> Rates:
-    accepted = impostors.share_past(limits.accept)
-    if genuine is None:
+def _rates(limits: Thresholds, impostors: Sequence[Peaks], genuine: Sequence[Peaks]) -> Rates:
+    accepted = float(np.mean([call.accept >= limits.accept for call in impostors]))
+    if not genuine:
         return Rates(accepted)
-    rejected = genuine.before_accept.share_past(-limits.reject)
-    rejected += genuine.after_accept.share_past(-limits.reject_after_accept)
-    return Rates(accepted, rejected, 1 - float(np.mean(genuine.accepted)))
+    rejected = [max(c.reject + limits.reject, c.reject_anchored + limits.reject_anchored) >= 0 for c in genuine]
+    never_accepted = [call.accept < limits.accept for call in genuine]
+    return Rates(accepted, float(np.mean(rejected)), float(np.mean(never_accepted)))

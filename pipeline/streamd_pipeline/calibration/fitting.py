@@ -1,6 +1,6 @@
 """The small models: Fisher's discriminant, fusions and back ends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,11 +8,13 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from streamd_pipeline.metrics import ErrorCurve
-from streamd_pipeline.scoring.backend import unit
+from streamd_pipeline.scoring.backend import unit, whitener
 from streamd_pipeline.scoring.gmm import RELEVANCE, Gmm
 from streamd_pipeline.units import Arrays, Floats
 
 _UNITS, _SUM_RIDGE, _UNIT_RIDGE = 12, 3e-4, 1.7e-3
+SCALE_RIDGE=0.02
+SCORE_RIDGE=1000
 _COHORT, _NUISANCE_AXES = 1200, 20
 _PRIOR_SPEAKERS = 30
 """A back end that is adapted counts for this many of the new speakers."""
@@ -33,38 +35,58 @@ def fit_fusion(
     examples: Sequence[Mapping[str, float]],
     truths: NDArray[np.bool_],
     names: Sequence[str],
+    scores: Collection[str] = (),
     restraint: float = 1,
 ) -> Arrays:
-    """Minimises the cross-entropy with both classes at the same weight, which gives a ratio."""
+    """Minimises the cross-entropy with both classes at the same weight, which gives a ratio.
+
+    Those of the names that are `scores` stay out of the units, which only scale their sum. So a
+    better score is always more evidence, even for voices unlike the examples.
+    """
     rows = np.array([[example[name] for name in names] for example in examples])
     mean, deviation = rows.mean(0), rows.std(0) + 1e-6
     inputs = np.column_stack([(rows - mean) / deviation, np.ones(len(rows))])
     shares = np.where(truths, 0.5 / truths.sum(), 0.5 / (~truths).sum())
     signs = np.where(truths, 1.0, -1.0)
-    # There are many trials but few speakers, so the units are held back more than the sum.
+    # The columns are the sum, which the units scale, and the units. There are many trials but few
+    # speakers, so the units are held back more.
     ridge = np.full((len(names) + 1, 1 + _UNITS), restraint * _UNIT_RIDGE)
     ridge[:, 0], ridge[-1] = _SUM_RIDGE, 0
-    ridges = np.append(ridge, np.full(_UNITS, restraint * _UNIT_RIDGE))
+    ridge[[place for place, name in enumerate(names) if name in scores], 1:] *= SCORE_RIDGE
+    ridges = np.concatenate([ridge.ravel(), np.full(_UNITS, restraint * _UNIT_RIDGE), np.full(_UNITS, SCALE_RIDGE)])
+    is_free = np.ones(ridge.shape)
+    is_free[[place for place, name in enumerate(names) if name in scores], 1:] = SCORE_RIDGE < 1000
+    is_free = np.concatenate([is_free.ravel(), np.ones(_UNITS), np.full(_UNITS, bool(scores))])
+
+    def split(flat: Floats) -> tuple[Floats, Floats, Floats]:
+        return flat[: ridge.size].reshape(ridge.shape), *flat[ridge.size :].reshape(2, _UNITS)
 
     def loss(flat: Floats) -> tuple[float, Floats]:
-        sums, gains = inputs @ flat[:-_UNITS].reshape(ridge.shape), flat[-_UNITS:]
+        weights, gains, scales = split(flat)
+        sums = inputs @ weights
         units = np.tanh(sums[:, 1:])
-        margins = signs * (sums[:, 0] + units @ gains)
+        scale = np.exp(units @ scales)
+        scaled = scale * sums[:, 0]
+        margins = signs * (scaled + units @ gains)
         slopes = -shares * signs * expit(-margins)
-        by_sum = np.column_stack([slopes, slopes[:, None] * gains * (1 - units**2)])
+        by_unit = slopes[:, None] * (gains + scaled[:, None] * scales) * (1 - units**2)
+        by_weight = inputs.T @ np.column_stack([slopes * scale, by_unit])
+        gradient = np.concatenate([by_weight.ravel(), slopes @ units, slopes * scaled @ units])
         value = shares @ np.logaddexp(0, -margins) + ridges @ flat**2 / 2
-        return value, np.append(inputs.T @ by_sum, slopes @ units) + ridges * flat
+        return value, is_free * (gradient + ridges * flat)
 
-    start = np.random.default_rng(0).normal(0, 0.2, len(ridges))
-    best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 300}).x
-    weights = best[:-_UNITS].reshape(ridge.shape)
+    start = is_free * np.random.default_rng(0).normal(0, 0.2, len(ridges))
+    start[-_UNITS:] = 0
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}).x
+    weights, gains, scales = split(best)
     return {
         "names": np.array(names),
         "low": rows.min(0),
         "high": rows.max(0),
         "weights": weights[:-1] / deviation[:, None],
         "offsets": weights[-1] - mean / deviation @ weights[:-1],
-        "gains": best[-_UNITS:],
+        "gains": gains,
+        "scales": scales,
     }
 
 
@@ -113,10 +135,3 @@ def within_covariance(groups: Sequence[Floats]) -> Floats:
     deviations = np.concatenate([group - group.mean(0) for group in groups])
     covariance: Floats = deviations.T @ deviations / (len(deviations) - len(groups))
     return covariance
-
-
-def whitener(covariance: Floats, shrinkage: float) -> Floats:
-    """`shrinkage` times the mean eigenvalue is added, so that rare directions are not blown up."""
-    values, vectors = np.linalg.eigh(covariance)
-    matrix: Floats = vectors / np.sqrt(values + shrinkage * values.mean() + 1e-12)
-    return matrix.astype(np.float32)

@@ -1,1 +1,1 @@
-"""From scores to calibrated evidence, and from evidence to accept or reject."""
+"""From numbers to a verdict. Nothing here knows of audio or of models."""

@@ -17,6 +17,7 @@ class Reason(StrEnum):
     WATCHLIST = "watchlist"
     NOT_ENOUGH_SPEECH = "not_enough_speech"
     INCONCLUSIVE = "inconclusive"
+    UNUSABLE_AUDIO = "unusable_audio"
     STALE = "stale"
     NO_CLAIM = "no_claim"
     NOT_ENROLLED = "not_enrolled"
@@ -45,8 +46,8 @@ class Alarms:
 
     ever_rejected: bool = False
     speaker_changes: int = 0
-    looks: int = 1
-    """How many tries at an accept it has had."""
+    looks: float = 0.0
+    """How many chances of a wrong verdict it has had."""
     watchlist_hit: str | None = None
 
 
@@ -59,6 +60,12 @@ class State:
     decision: Decision = Decision.UNDECIDED
     reason: Reason = Reason.NO_CLAIM
     llr: float = 0.0
+    holder: str | None = None
+    """The further holder of a joint account who is accepted."""
+    speaker_changed_s: float | None = None
+    """When the latest of the `speaker_changes` happened, which is before it was noticed."""
+    fault: str | None = None
+    """What is wrong with the audio, when the reason is `UNUSABLE_AUDIO`."""
     first_accept_s: float | None = None
     accepted_s: float = 0.0
     rejected_s: float = 0.0

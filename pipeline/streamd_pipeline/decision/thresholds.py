@@ -15,18 +15,16 @@ SHARES = np.array([0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2])
 @dataclass(frozen=True)
 class Thresholds:
     accept: float
-    accept_again: float
-    """With speech that was accepted before to compare, as has the last one."""
     reject: float
-    reject_after_accept: float
+    reject_anchored: float
+    """For a voice that follows one that matched. That comparison seldom wrongs a customer."""
 
     @classmethod
     def of(cls, tables: Arrays, policy: Policy) -> "Thresholds":
         return cls(
             level(tables["accept"], policy.false_accept),
-            level(tables["accept_again"], policy.false_accept),
             -level(tables["reject"], policy.false_reject),
-            -level(tables["reject_after_accept"], policy.false_reject),
+            -level(tables["reject_anchored"], policy.false_reject),
         )
 
 

@@ -29,6 +29,10 @@ class Block:
         self.samples = to_float(pcm)
         self.audio = pcm[:-OVERLAP_SAMPLES]
         """The stretch of the call that it came from, which the gate may have thinned."""
+        self.start_sample = 0
+        """Where that stretch starts in the call."""
+        self.quality: Floats | None = None
+        """What the detector said of it, if there is one."""
 
     @cached_property
     def cepstra(self) -> Floats:

@@ -22,13 +22,15 @@ class SpeechFinder:
         self._gate, self._blocker = Gate(), Blocker()
         self._audio: list[Pcm] = []
         self._silent_ticks = self._ticks_without_speech = 0
+        self._samples = 0
         self._lately = 0.0  # above zero in a run of speech, below it in a run of other sound
         self._caller_db: float | None = None
 
     def push(self, tick: Pcm, power: Floats) -> list[Block]:
         """At most one, since a tick is shorter than a block."""
+        self._samples += len(tick)
         if not self._is_gated:
-            return self._blocker.push(tick)
+            return self._callers(self._blocker.push(tick))
         self._ticks_without_speech += 1
         if self._ticks_without_speech == _FORGET_LEVEL_TICKS:
             self._caller_db = None  # perhaps the caller has become quieter
@@ -60,12 +62,15 @@ class SpeechFinder:
 
     def _callers(self, blocks: list[Block]) -> list[Block]:
         """Leaves out echo that came through on the heels of the caller's words."""
-        if not self._is_gated or not blocks:
+        if not blocks:
             return blocks
         (block,) = blocks
         if self._audio:
             block.audio = np.concatenate(self._audio)
             self._audio.clear()
+        block.start_sample = max(
+            0, self._samples - self._silent_ticks * TICK_SAMPLES - len(block.audio)
+        )
         return [] if self._louder_db(block) < -_ECHO_DB else blocks
 
     def _louder_db(self, block: Block) -> float:

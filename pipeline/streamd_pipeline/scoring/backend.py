@@ -1,5 +1,7 @@
 """Compares embeddings as a telephone needs: centred, whitened, and normalised against a cohort."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,51 +10,75 @@ from streamd_pipeline.scoring.scorer import Scores
 from streamd_pipeline.units import Arrays, Floats
 
 _NEAREST_SHARE = 0.1
+SCORES = ("", "_cosine", "_raw_cosine", "_agreement", "_cohort", "_novelty", "_enrolled_novelty")
+"""What follows a network's name in the names of its scores."""
 
 
 @dataclass(frozen=True)
-class _Voice:
+class _Placed:
+    """An embedding among the cohort."""
+
+    raw: Floats
     direction: Floats
-    crowd_mean: float
-    crowd_deviation: float
-    """Of the scores against the cohort's nearest voices."""
+    likenesses: Floats
+    """To each of the cohort, centred and at unit length."""
+    nearest_mean: float
+    nearest_deviation: float
+    novelty: float
+    """The logarithm of its squared Mahalanobis distance. Unfamiliar voices all seem alike."""
 
 
 class Backend:
     def __init__(self, name: str, arrays: Arrays) -> None:
         self.name, self._mean, self._whiten = name, arrays["mean"], arrays["whiten"]
-        self._cohort = self.project(arrays["cohort"].astype(np.float32))
+        centred = unit(arrays["cohort"].astype(np.float32)) - self._mean
+        self._cohort = unit(centred @ self._whiten)
+        self._sphere = whitener(centred.T @ centred / len(centred), 0.05)
         self._nearest = min(len(self._cohort), max(10, int(_NEAREST_SHARE * len(self._cohort))))
 
-    def voice(self, embedding: Floats) -> _Voice:
-        direction = self.project(embedding)
-        nearest = np.partition(self._cohort @ direction, -self._nearest)[-self._nearest :]
+    def place(self, embedding: Floats) -> _Placed:
+        raw = unit(embedding)
+        centred = raw - self._mean
+        direction, sphered = unit(centred @ self._whiten), centred @ self._sphere
+        likenesses = self._cohort @ direction
+        nearest = np.partition(likenesses, -self._nearest)[-self._nearest :]
         mean = float(nearest.sum()) / len(nearest)
         variance = float(nearest @ nearest) / len(nearest) - mean**2
-        return _Voice(direction, mean, max(variance, 1e-6) ** 0.5)
+        likenesses -= likenesses.sum() / len(likenesses)
+        novelty = math.log(sphered @ sphered + 1e-9)
+        return _Placed(raw, direction, unit(likenesses), mean, max(variance, 1e-6) ** 0.5, novelty)
 
     def project(self, embeddings: Floats) -> Floats:
         return unit((unit(embeddings) - self._mean) @ self._whiten)
 
 
 class EmbeddingReference:
-    """Observations are embeddings weighted by their seconds, so they add up as they are."""
-
     def __init__(self, backend: Backend, embedding: Floats) -> None:
-        self._backend, self._enrolled = backend, backend.voice(embedding)
+        self._backend, self._enrolled = backend, backend.place(embedding)
 
-    def fold(self, observation: Floats) -> Floats:
-        return observation
-
-    def scores(self, sums: Floats) -> Scores:
-        name, enrolled, heard = self._backend.name, self._enrolled, self._backend.voice(sums)
+    def scores(self, sums: Floats, latest: Sequence[object] = ()) -> Scores:
+        enrolled, heard = both = self._enrolled, self._backend.place(sums)
         cosine = float(enrolled.direction @ heard.direction)
-        normalised = sum((cosine - v.crowd_mean) / v.crowd_deviation for v in (enrolled, heard))
-        crowd = (enrolled.crowd_mean + heard.crowd_mean) / 2  # low for voices unlike any it knows
-        return {name: normalised / 2, f"{name}_cosine": cosine, f"{name}_crowd": crowd}
+        values = (
+            sum((cosine - v.nearest_mean) / v.nearest_deviation for v in both) / 2,  # S-norm
+            cosine,
+            float(enrolled.raw @ heard.raw),
+            float(enrolled.likenesses @ heard.likenesses),
+            (enrolled.nearest_mean + heard.nearest_mean) / 2,
+            heard.novelty,
+            enrolled.novelty,
+        )
+        return {self._backend.name + end: value for end, value in zip(SCORES, values, strict=True)}
 
 
 def unit(vectors: Floats) -> Floats:
     lengths = np.sqrt(np.square(vectors).sum(-1, keepdims=True))
     scaled: Floats = vectors / (lengths + np.float32(1e-12))
     return scaled
+
+
+def whitener(covariance: Floats, shrinkage: float) -> Floats:
+    """`shrinkage` times the mean eigenvalue is added, so that rare directions are not blown up."""
+    values, vectors = np.linalg.eigh(covariance)
+    matrix: Floats = vectors / np.sqrt(values + shrinkage * values.mean() + 1e-12)
+    return matrix.astype(np.float32)

@@ -16,7 +16,7 @@ from streamd_pipeline.frontend.compact import Bytes, in_bytes
 from streamd_pipeline.frontend.mfcc import FeatureStream, Layout
 from streamd_pipeline.scoring.backend import unit
 from streamd_pipeline.scoring.mixture import LineSpace, Ubm
-from streamd_pipeline.scoring.scorer import Scores, fingerprint
+from streamd_pipeline.scoring.scorer import Scorer, Scores, fingerprint
 from streamd_pipeline.units import Arrays, Floats
 
 RELEVANCE = 8.0
@@ -31,11 +31,13 @@ class _Observation:
     scored: Bytes
     gaussians: NDArray[np.int16]
     posteriors: Floats
-    sums: Floats
-    """Each Gaussian's count, then the statistics projected on the line space."""
 
 
-class Gmm:
+class Gmm(Scorer):
+    """Its sums have a row for each Gaussian: the count of frames, then their summed offsets."""
+
+    name, rank, fusion_inputs = "gmm", 1, ("gmm",)
+
     def __init__(self, model: Arrays, backend: Arrays | None = None) -> None:
         """A `backend` has what real calls share, and how one speaker's sittings differ."""
         self._backend = {name: array.astype(np.float32) for name, array in (backend or {}).items()}
@@ -44,6 +46,7 @@ class Gmm:
         self.ubm = Ubm(*(model[name] for name in ("weights", "means", "deviations", "centres")))
         self.lines = LineSpace(model["lines"].astype(np.float32))
         self.fingerprint = fingerprint("gmm", *(model[name].tobytes() for name in sorted(model)))
+        self.sums_size = self.ubm.means.size + len(self.ubm.means)
 
     def observer(self) -> Callable[[Block], _Observation]:
         features, step, first = FeatureStream(self._layout, self._usual), self._frame_step, 0
@@ -53,17 +56,34 @@ class Gmm:
             # Frames are skipped after the deltas, and only in a test (section 5.3).
             frames = features.push(block.power)
             aligned = self.ubm.align(np.ascontiguousarray(frames[first::step]))
-            counts, sums = self.ubm.statistics(aligned)
             kept = in_bytes(frames, _KEPT_STEP)
-            sums = np.concatenate([counts, self.lines.project(sums)])
             scored, first = np.ascontiguousarray(kept[first::step]), (first - len(frames)) % step
-            return _Observation(kept, scored, aligned.gaussians, aligned.posteriors, sums)
+            return _Observation(kept, scored, aligned.gaussians, aligned.posteriors)
 
         return observe
 
+    def add(self, sums: Floats, observation: _Observation, weight: float) -> None:
+        seen, ubm = observation, self.ubm
+        rows = sums.reshape(len(ubm.means), -1)
+        _add(
+            rows,
+            seen.scored,
+            seen.gaussians,
+            seen.posteriors,
+            ubm.centres,
+            ubm.scales,
+            float(weight),
+        )
+
     def enrol(self, observations: Sequence[_Observation]) -> Arrays:
         frames = np.concatenate([seen.frames for seen in observations]) * np.float32(_KEPT_STEP)
-        counts, sums = self.ubm.statistics(self.ubm.align(frames))
+        return self._adapted(*self.ubm.statistics(self.ubm.align(frames)))
+
+    def enrol_sums(self, sums: Floats) -> Arrays:
+        rows = sums.reshape(len(self.ubm.means), -1)
+        return self._adapted(np.maximum(rows[:, 0], 0), rows[:, 1:])
+
+    def _adapted(self, counts: Floats, sums: Floats) -> Arrays:
         # The line is estimated with the speaker's offset integrated out, then MAP takes the rest.
         share = RELEVANCE / (counts + RELEVANCE)
         line = self.lines.factors(counts * share, self.lines.project(sums * share[:, None]))
@@ -93,46 +113,46 @@ class _Reference:
     """
 
     def __init__(self, gmm: Gmm, voice: Floats, shift: Floats | float) -> None:
-        ubm, self._lines = gmm.ubm, gmm.lines
-        self._slopes = voice / ubm.deviations
-        self._intercepts = -(self._slopes * ubm.centres + voice * shift).sum(1)
+        self._lines, self._voice = gmm.lines, voice
+        self._intercepts = -(voice * shift).sum(1)
         self._along_lines = (voice[:, None] @ self._lines.basis)[:, 0]
 
-    def fold(self, observation: _Observation) -> Floats:
-        seen = observation
-        return _fold(seen.sums, seen.scored, seen.gaussians, seen.posteriors, self._slopes)
-
-    def scores(self, sums: Floats) -> Scores:
-        size = len(self._slopes)
-        counts = sums[:size]
-        line = self._lines.factors(counts, sums[size:-size])
-        return {"gmm": _score(counts, sums[-size:], self._intercepts - self._along_lines @ line)}
+    def scores(self, sums: Floats, latest: Sequence[object] = ()) -> Scores:
+        rows = sums.reshape(len(self._voice), -1)
+        counts = np.maximum(rows[:, 0], 0)  # taking blocks out can round to just under zero
+        line = self._lines.factors(counts, self._lines.project(rows[:, 1:]))
+        return {
+            "gmm": _score(counts, rows, self._voice, self._intercepts - self._along_lines @ line)
+        }
 
 
 @njit(cache=True, fastmath=True, nogil=True)
-def _fold(
-    sums: Floats,
+def _add(
+    rows: Floats,
     frames: Bytes,
     gaussians: NDArray[np.int16],
     posteriors: Floats,
-    slopes: Floats,
-) -> Floats:
-    """The sums, then each Gaussian's frames weighed by its slope."""
-    folded = np.zeros(len(sums) + len(slopes), np.float32)
-    for n in range(len(sums)):
-        folded[n] = sums[n]
-    for frame in range(len(frames)):
+    centres: Floats,
+    scales: Floats,
+    weight: float,
+) -> None:
+    step = np.float32(_KEPT_STEP)
+    for index in range(len(frames)):
+        frame = frames[index]
         for place in range(gaussians.shape[1]):
-            gaussian, along = gaussians[frame, place], np.float32(0)
-            for axis in range(frames.shape[1]):
-                along += slopes[gaussian, axis] * np.float32(frames[frame, axis])
-            folded[len(sums) + gaussian] += posteriors[frame, place] * along * _KEPT_STEP
-    return folded
+            gaussian, share = gaussians[index, place], np.float32(weight * posteriors[index, place])
+            rows[gaussian, 0] += share
+            sums, centre, scale = rows[gaussian, 1:], centres[gaussian], scales[gaussian]
+            for axis in range(len(frame)):
+                sums[axis] += share * (np.float32(frame[axis]) * step - centre[axis]) * scale[axis]
 
 
 @njit(cache=True, fastmath=True, nogil=True)
-def _score(counts: Floats, along: Floats, intercepts: Floats) -> float:
+def _score(counts: Floats, rows: Floats, voice: Floats, intercepts: Floats) -> float:
     total = 0.0
     for n, count in enumerate(counts):
-        total += (along[n] + count * intercepts[n]) / np.sqrt(count + _FEW_FRAMES)
+        along, sums, offsets = np.float32(0), rows[n, 1:], voice[n]
+        for axis in range(len(offsets)):
+            along += sums[axis] * offsets[axis]
+        total += (along + count * intercepts[n]) / np.sqrt(count + _FEW_FRAMES)
     return float(total / np.sqrt(max(counts.sum(), 1)))

@@ -32,7 +32,7 @@ class Ubm:
         """Offsets are from the `centres`: the means of the frames as `align` shares them out."""
         self.weights, self.means, self.deviations = weights, means, deviations
         self.centres = means if centres is None else centres
-        self._scales, precisions = 1 / deviations, deviations**-2
+        self.scales, precisions = 1 / deviations, deviations**-2
         self._linear = np.concatenate([means * precisions, -precisions / 2], axis=1).T.copy()
         spread = np.log(deviations) + means**2 * precisions / 2
         self._constant = np.log(weights) - spread.sum(1)
@@ -49,7 +49,7 @@ class Ubm:
     def statistics(self, block: Aligned) -> tuple[Floats, Floats]:
         """Each Gaussian's frame count, and its summed offsets of shape [Gaussians, features]."""
         return _statistics(
-            block.frames, block.gaussians, block.posteriors, self.centres, self._scales
+            block.frames, block.gaussians, block.posteriors, self.centres, self.scales
         )
 
 

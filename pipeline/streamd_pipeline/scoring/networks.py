@@ -1,4 +1,4 @@
-"""The two neural scorers: our own, which hears every block, and a costly guest that is asked."""
+"""The two neural scorers: a small one that hears every block, and a large one that is asked."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -11,15 +11,24 @@ import numpy as np
 from streamd_pipeline.frontend.blocks import Block
 from streamd_pipeline.frontend.kaldi import KaldiBanks
 from streamd_pipeline.frontend.onnx import Network
-from streamd_pipeline.scoring.backend import Backend, EmbeddingReference, unit
-from streamd_pipeline.scoring.scorer import fingerprint
-from streamd_pipeline.units import SAMPLE_RATE, Arrays, Floats, Pcm, seconds, to_pcm
+from streamd_pipeline.frontend.spectrum import BANDS
+from streamd_pipeline.scoring.backend import SCORES, Backend, EmbeddingReference, unit
+from streamd_pipeline.scoring.scorer import Scorer, fingerprint
+from streamd_pipeline.units import (
+    BLOCK_FRAMES,
+    CHUNK_BLOCKS,
+    SAMPLE_RATE,
+    Arrays,
+    Floats,
+    Pcm,
+    seconds,
+    to_pcm,
+)
 
-CHUNK_BLOCKS = 6
-"""How much the guest network hears of a call at once."""
 
+class Embedder(Scorer):
+    """Its sums are embeddings, each weighted by its seconds."""
 
-class _Embedder:
     backend: Backend
 
     def using(self, backend: Backend) -> Self:
@@ -28,6 +37,9 @@ class _Embedder:
         twin.backend = backend
         return twin
 
+    def enrol_sums(self, sums: Floats) -> Arrays:
+        return {"embedding": sums.copy()}
+
     def reference(self, enrolled: Arrays) -> EmbeddingReference:
         return EmbeddingReference(self.backend, enrolled["embedding"])
 
@@ -35,34 +47,36 @@ class _Embedder:
         return self.backend.project(enrolled["embedding"])
 
 
-class OwnNetwork(_Embedder):
+class SmallNetwork(Embedder):
+    """The network that is shipped."""
+
+    name, rank = "small", 2
+    fusion_inputs = tuple(f"small{end}" for end in SCORES)
+
     def __init__(self, model: bytes) -> None:
         self._network = Network(model)
-        self.fingerprint = fingerprint("voice", model)
+        self.fingerprint = fingerprint("voice", model)  # stored voiceprints carry this name
+        self.sums_size = len(self._network(np.zeros((BLOCK_FRAMES, BANDS), np.float32)))
 
-    def observer(self) -> Callable[[Block], Floats]:
-        return lambda block: self.observe_each([block])[0]
-
-    def observe_each(self, blocks: Sequence[Block]) -> list[Floats]:
-        """It keeps no state, so the blocks may be of different calls."""
+    def prepare(self, blocks: Sequence[Block]) -> list[Floats]:
         vectors = self._network.each([block.bands for block in blocks])
         return [vector * block.seconds for vector, block in zip(vectors, blocks, strict=True)]
-
-    def enrol(self, observations: Sequence[Floats]) -> Arrays:
-        return {"embedding": np.sum(observations, axis=0)}
 
 
 @dataclass(frozen=True)
 class Excerpt:
-    """A block's audio, kept in case the guest is asked. It errs more on thinned speech."""
+    """A block's audio, kept in case the large network is asked. It errs more on thinned speech."""
 
     pcm: Pcm = field(repr=False)
     embedded: dict[int, Floats] = field(default_factory=dict, repr=False)
     """Of chunks that end here, by the checksum of their audio."""
 
 
-class GuestNetwork(_Embedder):
-    """CAM++, or another speaker model exported for sherpa-onnx."""
+class LargeNetwork(Embedder):
+    """CAM++, or another speaker model exported for sherpa-onnx. It is too costly to hear it all."""
+
+    name, rank = "large", 3
+    fusion_inputs = tuple(f"large{end}" for end in (*SCORES, "_shortness"))
 
     def __init__(self, model: bytes, known: Arrays | None = None) -> None:
         """Exports of one network differ in their bytes, so it is known by its answer to a probe."""
@@ -77,7 +91,8 @@ class GuestNetwork(_Embedder):
             and known["probe"] @ self.probe > 0.999
         ):
             self.probe = known["probe"]
-        self.fingerprint = fingerprint("guest", self.probe.tobytes())
+        self.fingerprint = fingerprint("guest", self.probe.tobytes())  # as stored voiceprints say
+        self.sums_size = len(self.probe)
 
     def run_as(self, faster: bytes) -> None:
         """A quantised copy does the work from now on."""
@@ -86,19 +101,23 @@ class GuestNetwork(_Embedder):
     def observer(self) -> Callable[[Block], Excerpt]:
         return lambda block: Excerpt(block.audio)
 
+    def add(self, sums: Floats, observation: Excerpt, weight: float) -> None:
+        """Nothing is known of a block until it is embedded."""
+
     def embed(self, chunk: Sequence[Excerpt]) -> Floats:
-        """Weighted by its seconds."""
         pcm = np.concatenate([excerpt.pcm for excerpt in chunk])
         key, embedded = zlib.crc32(pcm.tobytes()), chunk[-1].embedded
         if key not in embedded:
-            embedded[key] = self._network(self.banks(pcm)) * seconds(len(pcm))
+            embedded[key] = self._network(self.banks(pcm))
         return embedded[key]
 
     def enrol(self, observations: Sequence[Excerpt]) -> Arrays:
         size = 2 * CHUNK_BLOCKS  # the network does a little better with more at once
-        starts = range(0, max(1, len(observations) - 2), size)
-        chunks = [self.embed(observations[start : start + size]) for start in starts]
-        return {"embedding": np.sum(chunks, axis=0)}
+        chunks = [
+            observations[at : at + size] for at in range(0, max(1, len(observations) - 2), size)
+        ]
+        durations = [seconds(sum(len(excerpt.pcm) for excerpt in chunk)) for chunk in chunks]
+        return {"embedding": np.array(durations, np.float32) @ [*map(self.embed, chunks)]}
 
 
 def _probe() -> Pcm:

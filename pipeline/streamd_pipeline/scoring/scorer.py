@@ -1,12 +1,15 @@
 """What every scorer does.
 
-A scorer *observes* each block once, whoever the call claims to be. A *reference*, made from a
-voiceprint, folds each observation into statistics that add up, and scores any sum of them.
+A scorer *observes* each block of speech once, and adds the observation to a voice's *sums*, whoever
+the call claims to be. A *reference*, made from a voiceprint, scores any sums.
 """
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
 
 from streamd_pipeline.frontend.blocks import Block
 from streamd_pipeline.units import Arrays, Floats
@@ -15,23 +18,50 @@ Scores = dict[str, float]
 
 
 class Reference(Protocol):
-    def fold(self, observation: Any) -> Floats: ...
+    def scores(self, sums: Floats, latest: Sequence[Any] = ()) -> Scores:
+        """`latest` observations are for the few scores that cannot be had from sums."""
 
-    def scores(self, sums: Floats) -> Scores: ...
 
+class Scorer(ABC):
+    name: ClassVar[str]
+    rank: ClassVar[int]
+    """Of a profile's scorers, the one of the highest rank tells voices apart best."""
+    fusion_inputs: ClassVar[tuple[str, ...]]
+    """Those of its scores that a fusion of all scorers weighs."""
+    fingerprint: str
+    """Names the model. A voiceprint is only ever scored by the model that made it."""
+    sums_size: int
 
-class Scorer(Protocol):
-    @property
-    def fingerprint(self) -> str:
-        """Names the model. A voiceprint is only ever scored by the model that made it."""
+    def prepare(self, blocks: Sequence[Block]) -> Sequence[Any]:
+        """Work that keeps no state, and is cheaper for the blocks of many calls at once."""
+        return blocks
 
-    def observer(self) -> Callable[[Block], Any]:
-        """A function for one stream of blocks; it may keep state between them."""
+    def observer(self) -> Callable[[Any], Any]:
+        """A function from prepared blocks to observations. It may keep state, for one stream."""
+        return lambda prepared: prepared
 
-    def enrol(self, observations: Sequence[Any]) -> Arrays: ...
+    def add(self, sums: Floats, observation: Any, weight: float) -> None:
+        """In place. A weight of -1 takes an observation out again."""
+        sums += weight * observation
 
+    def sums_of(self, observations: Sequence[Any]) -> Floats:
+        sums = np.zeros(self.sums_size, np.float32)
+        for observation in observations:
+            self.add(sums, observation, 1)
+        return sums
+
+    def enrol(self, observations: Sequence[Any]) -> Arrays:
+        """This scorer's part of a voiceprint."""
+        return self.enrol_sums(self.sums_of(observations))
+
+    @abstractmethod
+    def enrol_sums(self, sums: Floats) -> Arrays:
+        """As much of that part as sums alone can give."""
+
+    @abstractmethod
     def reference(self, enrolled: Arrays) -> Reference: ...
 
+    @abstractmethod
     def direction(self, enrolled: Arrays) -> Floats:
         """A unit vector that is near those of like voices, to search many at once."""
 

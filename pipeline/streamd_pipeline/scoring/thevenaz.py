@@ -1,5 +1,6 @@
 """Thévenaz's four distances (section 3) as running sums."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from streamd_pipeline.frontend.blocks import Block
 from streamd_pipeline.frontend.lpc import ORDER
 from streamd_pipeline.scoring.backend import unit
-from streamd_pipeline.scoring.scorer import Scores, fingerprint
+from streamd_pipeline.scoring.scorer import Scorer, Scores, fingerprint
 from streamd_pipeline.scoring.vq import common_start, hmeans, quantise
 from streamd_pipeline.units import Arrays, Floats
 
@@ -19,6 +20,8 @@ UNIVERSAL_WORDS = 256
 
 FUSED = ("mean_cepstrum", "vq_error", "histogram")
 """The differential method is left out of the fusion, as in section 6.3."""
+NEEDS_FRAMES = ("vq_error", "log_vq_error")
+"""These depend on the voiceprint's own codebook, so they are taken over the latest frames."""
 
 
 @dataclass(slots=True)
@@ -30,13 +33,18 @@ class Cepstra:
     """The frame count, the summed cepstrum and the count of each universal word."""
 
 
-class Thevenaz:
+class Thevenaz(Scorer):
     """Given a `differential_start` among its codebooks, it runs the third method too."""
+
+    name, rank, sums_size = "lpc", 0, 1 + ORDER + UNIVERSAL_WORDS
+    fusion_inputs = ("log_mean_cepstrum", "log_histogram")  # they tell how alike two lines are
 
     def __init__(self, codebooks: Arrays) -> None:
         self._universal, self._start = np.asfortranarray(codebooks["universal"]), codebooks["start"]
         self._differential_start = codebooks.get("differential_start")
-        self.fingerprint = fingerprint("lpc", *(codebooks[k].tobytes() for k in sorted(codebooks)))
+        self.fingerprint = fingerprint(
+            self.name, *(codebooks[k].tobytes() for k in sorted(codebooks))
+        )
 
     def observer(self) -> Callable[[Block], Cepstra]:
         tail: Floats = np.empty((0, ORDER), np.float32)
@@ -51,9 +59,15 @@ class Thevenaz:
 
         return observe
 
+    def add(self, sums: Floats, observation: Cepstra, weight: float) -> None:
+        sums += weight * observation.sums
+
+    def enrol_sums(self, sums: Floats) -> Arrays:
+        return {"sums": sums.copy()}
+
     def enrol(self, observations: Sequence[Cepstra]) -> Arrays:
         enrolled = {
-            "sums": np.sum([seen.sums for seen in observations], axis=0),
+            "sums": self.sums_of(observations),
             "words": hmeans(np.concatenate([seen.frames for seen in observations]), self._start),
         }
         if self._differential_start is not None:
@@ -62,11 +76,7 @@ class Thevenaz:
         return enrolled
 
     def reference(self, enrolled: Arrays) -> "_Reference":
-        return _Reference(
-            enrolled["sums"],
-            np.asfortranarray(enrolled["words"]),
-            enrolled.get("differential_words"),
-        )
+        return _Reference(enrolled)
 
     def direction(self, enrolled: Arrays) -> Floats:
         return unit(np.sqrt(enrolled["sums"][1 + ORDER :]))
@@ -74,28 +84,24 @@ class Thevenaz:
 
 @dataclass(frozen=True)
 class _Reference:
-    sums: Floats
-    words: Floats
-    differential_words: Floats | None
+    enrolled: Arrays
 
-    def fold(self, observation: Cepstra) -> Floats:
-        errors = [quantise(observation.frames, self.words)[1].sum(), 0, 0]
-        if self.differential_words is not None:
-            differences = observation.differences
-            errors[1:] = quantise(differences, self.differential_words)[1].sum(), len(differences)
-        return np.concatenate([observation.sums, errors], dtype=np.float32)
-
-    def scores(self, sums: Floats) -> Scores:
-        error, differential_error, differences = sums[-3:].tolist()
-        mean, histogram = distances(sums[:-3], self.sums)
-        scores = {
-            "mean_cepstrum": mean,
-            "vq_error": error / float(sums[0]),  # equation 18
-            "histogram": histogram,
-        }
-        if differences:
-            scores["differential_vq_error"] = differential_error / differences  # equation 20
+    def scores(self, sums: Floats, latest: Sequence[Cepstra] = ()) -> Scores:
+        mean, histogram = _distances(sums, self.enrolled["sums"])
+        scores = {"mean_cepstrum": mean, "histogram": histogram}
+        if latest:
+            frames = np.concatenate([seen.frames for seen in latest])
+            scores["vq_error"] = _mean_error(frames, self.enrolled["words"])  # equation 18
+        scores |= {f"log_{name}": math.log(score + 1e-3) for name, score in scores.items()}
+        if latest and "differential_words" in self.enrolled:
+            frames = np.concatenate([seen.differences for seen in latest])
+            words = self.enrolled["differential_words"]
+            scores["differential_vq_error"] = _mean_error(frames, words)  # equation 20
         return scores
+
+
+def _mean_error(frames: Floats, words: Floats) -> float:
+    return float(quantise(frames, np.asfortranarray(words))[1].mean())
 
 
 @njit(cache=True, fastmath=True, nogil=True)
@@ -110,7 +116,7 @@ def _sums(frames: Floats, words: NDArray[np.int64]) -> Floats:
 
 
 @njit(cache=True, fastmath=True, nogil=True)
-def distances(first: Floats, second: Floats) -> tuple[float, float]:
+def _distances(first: Floats, second: Floats) -> tuple[float, float]:
     """Equations 11 and 23, between two sums of `Cepstra.sums`."""
     squares = np.square(first[1:] / first[0] - second[1:] / second[0])
     return float(np.sqrt(squares[:ORDER].sum())), float(np.sqrt(squares[ORDER:].sum()))

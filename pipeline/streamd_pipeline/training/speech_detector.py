@@ -1,24 +1,28 @@
-"""Trains the small network that tells a block of speech from music, tones and noise."""
+"""Trains the small network that tells speech from music and noise, and usable speech from not."""
 
 from collections.abc import Sequence
 
 import numpy as np
-import soxr
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from streamd_pipeline.frontend.blocks import Blocker
+from streamd_pipeline.frontend.detector import OUTPUTS, Fault
 from streamd_pipeline.frontend.gate import gated
 from streamd_pipeline.frontend.spectrum import BANDS
 from streamd_pipeline.training import sounds
 from streamd_pipeline.training.corpus import Track
+from streamd_pipeline.training.faults import at_speed, band_passed, faulty_speech
 from streamd_pipeline.training.layers import Conv, Optimiser, TwoViews, export, mixed_precision
 from streamd_pipeline.training.lines import Simulator, excerpt
-from streamd_pipeline.units import BLOCK_FRAMES, SAMPLE_RATE, Floats, Pcm, to_pcm
+from streamd_pipeline.units import BLOCK_FRAMES, SAMPLE_RATE, Floats, Pcm, to_float, to_pcm
 
 _CLIP_SAMPLES = 4 * SAMPLE_RATE
-_BATCH = 256
+_USABLE, _NOT_SPEECH = len(Fault), len(Fault) + 1
+_KINDS = (*Fault, Fault.DISTORTED, *[_USABLE] * 6, *[_NOT_SPEECH] * 5)
+"""Clips and batches are made up in these proportions."""
+_BLOCKS_OF_A_KIND = 16
 
 
 class _Detector(nn.Module):
@@ -33,11 +37,11 @@ class _Detector(nn.Module):
             *(Conv(32, 64, (1, BANDS // 8)), relu),
             *(Conv(64, 64, (3, 1)), relu),
         )
-        self.decide = nn.Linear(64, 1)
+        self.decide = nn.Linear(64, OUTPUTS)
 
     def forward(self, bands: Tensor) -> Tensor:
-        logit: Tensor = self.decide(self.frames(bands).mean((2, 3)))
-        return logit
+        logits: Tensor = self.decide(self.frames(bands).mean((2, 3)))
+        return logits
 
 
 def train_speech_detector(
@@ -49,47 +53,69 @@ def train_speech_detector(
     seed: int,
     track: Track,
 ) -> bytes:
-    """ONNX that gives the log odds of speech. It learns only from what the gate lets through."""
+    """ONNX for a `Detector`. It learns only from what the gate lets through."""
     rng = np.random.default_rng(seed)
     torch.manual_seed(seed)
-    examples: tuple[list[Floats], list[Floats]] = [], []
-    for clip in track(range(4 * steps), "speech and other sounds"):
-        is_speech = clip % 5 < 2
-        sound = _speech(voices, rng) if is_speech else _other(music, simulator.noises, rng)
-        pcm = to_pcm(0.05 * sound / (sound.std() + 1e-9))
-        if rng.random() < 0.7:
-            pcm = simulator.send(pcm, rng)
-        examples[is_speech].extend(b.bands.astype(np.float16) for b in Blocker().push(gated(pcm)))
+    examples: dict[int, list[Floats]] = {kind: [] for kind in _KINDS}
+    for clip in track(range(max(3 * steps, 4 * len(_KINDS))), "speech and other sounds"):
+        kind = _KINDS[clip % len(_KINDS)]
+        blocks = Blocker().push(gated(_clip(kind, voices, music, simulator, rng)))
+        examples[kind].extend(block.bands.astype(np.float16) for block in blocks)
 
-    pools = [torch.from_numpy(np.array(blocks)) for blocks in examples]
-    truth = torch.arange(2.0).repeat_interleave(_BATCH // 2)[:, None]
+    arrays = {kind: torch.from_numpy(np.array(blocks)) for kind, blocks in examples.items()}
+    pools = [arrays[kind] for kind in _KINDS]
+    kinds = torch.tensor(_KINDS).repeat_interleave(_BLOCKS_OF_A_KIND)
     detector = _Detector()
     optimiser = Optimiser(detector, rate=4e-3, decay=0.1)
     for step in track(range(steps), "speech detector"):
-        bands = torch.cat([pool[torch.randint(len(pool), (_BATCH // 2,))] for pool in pools])
+        bands = torch.cat([pool[torch.randint(len(pool), (_BLOCKS_OF_A_KIND,))] for pool in pools])
         # Blocks before a pause are short.
         frames = BLOCK_FRAMES if step % 4 else int(rng.integers(12, BLOCK_FRAMES))
         with mixed_precision(torch.device("cpu")):
             logits = detector(bands[:, :frames].float())
-        loss = functional.binary_cross_entropy_with_logits(logits.float(), truth)
-        optimiser.step(loss, step / steps)
+        optimiser.step(_loss(logits.float(), kinds), step / steps)
     return export(detector)
 
 
-def _speech(voices: Sequence[Pcm], rng: np.random.Generator) -> Floats:
-    return _at_speed(excerpt(voices, _CLIP_SAMPLES, rng), rng.uniform(0.88, 1.15))
+def _loss(logits: Tensor, kinds: Tensor) -> Tensor:
+    is_speech, is_faulty = kinds != _NOT_SPEECH, kinds < _USABLE
+    yes_or_no = functional.binary_cross_entropy_with_logits
+    # Speech and other sounds weigh the same, so that the first output is a likelihood ratio.
+    balance = (~is_speech).sum() / is_speech.sum()
+    return (
+        2 * yes_or_no(logits[:, 0], is_speech.float(), pos_weight=balance)
+        + yes_or_no(logits[is_speech, 1], is_faulty[is_speech].float())
+        + 0.2 * functional.cross_entropy(logits[is_faulty, 2:], kinds[is_faulty])
+    )
+
+
+def _clip(
+    kind: int,
+    voices: Sequence[Pcm],
+    music: Sequence[Pcm],
+    simulator: Simulator,
+    rng: np.random.Generator,
+) -> Pcm:
+    """Most go through a line, and on some of those nothing at all passes above 2.4 to 3.4 kHz."""
+    if kind == _USABLE:
+        sound = at_speed(excerpt(voices, _CLIP_SAMPLES, rng), rng.uniform(0.9, 1.12))
+    elif kind == _NOT_SPEECH:
+        sound = _other(music, simulator.noises, rng)
+    else:
+        sound = faulty_speech(Fault(kind), voices, _CLIP_SAMPLES, rng)
+    pcm = to_pcm(0.05 * sound / (sound.std() + 1e-9))
+    if rng.random() < (0.45 if kind < _USABLE else 0.7):
+        pcm = simulator.send(pcm, rng)
+    if rng.random() < 0.25:
+        pcm = to_pcm(band_passed(to_float(pcm), rng.uniform(0, 450), rng.uniform(2400, 3400)))
+    return pcm
 
 
 def _other(music: Sequence[Pcm], noises: Sequence[Pcm], rng: np.random.Generator) -> Floats:
     kind = rng.random()
     if kind < 0.35 and music:
-        return _at_speed(excerpt(music, _CLIP_SAMPLES, rng), 2 ** rng.uniform(-0.7, 0.7))
+        return at_speed(excerpt(music, _CLIP_SAMPLES, rng), 2 ** rng.uniform(-0.7, 0.7))
     if 0.35 <= kind < 0.5 and noises:
-        return _at_speed(excerpt(noises, _CLIP_SAMPLES, rng), 2 ** rng.uniform(-0.4, 0.4))
+        return at_speed(excerpt(noises, _CLIP_SAMPLES, rng), 2 ** rng.uniform(-0.4, 0.4))
     make = sounds.music if kind < 0.78 else sounds.bleeps if kind < 0.9 else sounds.gusts
     return make(_CLIP_SAMPLES, rng)
-
-
-def _at_speed(samples: Floats, speed: float) -> Floats:
-    changed: Floats = soxr.resample(samples, SAMPLE_RATE * speed, SAMPLE_RATE)
-    return changed

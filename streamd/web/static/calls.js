@@ -71,7 +71,7 @@ const choose = reporting(async (call) => {
 function verdict({ event, isUnknown }) {
   if (event.final) return { decision: "ended", why: `ended as ${event.decision}` };
   const { decision, reason } = isUnknown ? { decision: "undecided", reason: "unknown" } : event;
-  return { decision, why: WHY[reason] ?? reason.replaceAll("_", " ") };
+  return { decision, why: (reason === "unusable_audio" && event.message) || (WHY[reason] ?? reason.replaceAll("_", " ")) };
 }
 
 function badge(element, decision) {

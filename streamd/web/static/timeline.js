@@ -39,7 +39,7 @@ export function draw(svg, moments) {
     const width = Math.max(0, x(moment.audio_s) - x(before.audio_s));
     add("rect", { class: "speech", x: x(before.audio_s), width, y: SPEECH + BAND - height, height });
     if (moment.speaker_changes > before.speaker_changes) {
-      const at = x(moment.audio_s);
+      const at = x(Math.max(start, moment.speaker_changed_s ?? moment.audio_s));
       add("line", { class: "change", x1: at, x2: at, y1: TOP - 4, y2: DECISION });
       add("text", { x: Math.min(at, right - 30), y: TOP - 8, "text-anchor": "middle" }, "new voice");
     }

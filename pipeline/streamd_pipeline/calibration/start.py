@@ -1,0 +1,18 @@
+"""The tuning that a new profile starts with, as chosen on the shipped calibration's calls."""
+
+from streamd_pipeline.tuning import Tuning
+
+TUNING = Tuning(
+    change_nats=-4.0,
+    newcomer_nats=-2.0,
+    doubt_nats=-2.0,
+    check_nats=-4.5,
+    usual_db=-28.0,
+    echo_db=8.0,
+    echo_db_per_nat=1.5,
+    echo_s_per_nat=2.0,
+    sure_nats=4.0,
+    look_s=45.0,
+    early_nat_s=3.0,
+    keep_share=0.3,
+)

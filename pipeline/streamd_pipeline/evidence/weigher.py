@@ -1,0 +1,149 @@
+"""From blocks of speech to the evidence that the claimed person has the phone."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from streamd_pipeline.decision.verdict import Evidence
+from streamd_pipeline.evidence.anchor import Anchor, blend
+from streamd_pipeline.evidence.effort import should_embed, should_score
+from streamd_pipeline.evidence.gallery import Gallery, Probe
+from streamd_pipeline.profile import Profile
+from streamd_pipeline.scoring.claim import Claim
+from streamd_pipeline.scoring.scorer import Scores
+from streamd_pipeline.scoring.speech import SpeechBlock
+from streamd_pipeline.voices.floor import Floor
+from streamd_pipeline.voices.voice import Voice
+
+_ANCHOR_CHUNKS = 3  # a voice that soon matched has hardly been heard by the large network
+
+
+class _Score(NamedTuple):
+    """One voice against the claim, when it was last worked out."""
+
+    llr: float
+    is_anchored: bool
+    holder: str | None
+    """The one that the voice is most like."""
+    own_llrs: Mapping[str | None, float]
+    """Against each holder's voiceprint alone."""
+    new_seconds: float
+    spoken_s: float
+
+
+class Weigher:
+    def __init__(self, profile: Profile) -> None:
+        self._profile, self._tuning = profile, profile.tuning
+        self.tracker = profile.tracker()
+        self.floor = Floor(self.tracker, profile.tuning)
+        self._holders: Mapping[str | None, Claim] = {}
+        self._agents: Gallery | None = None
+        self._own_agents: frozenset[str] = frozenset()
+        self._scores: dict[Voice, _Score] = {}
+        self._anchors: dict[tuple[Voice, float], Anchor] = {}
+        self.earlier_looks = 0.0
+        """Those of earlier claims, of voices since forgotten, and of the call's earlier streams."""
+
+    @property
+    def looks(self) -> float:
+        """Each voice that is held against a voiceprint is one, and a long one is several."""
+        return self.earlier_looks + sum(map(self._looks_of, self._scores))
+
+    @property
+    def evidence(self) -> Evidence | None:
+        caller = self.floor.caller
+        if not caller or caller not in self._scores or caller.sums.fault is not None:
+            return None
+        score = self._scores[caller]
+        return Evidence(score.llr, score.new_seconds, self.looks, score.is_anchored, score.holder)
+
+    def claim(
+        self, holders: Mapping[str | None, Claim], own_agents: frozenset[str] = frozenset()
+    ) -> None:
+        """It is scored on all that the caller has already said. `own_agents` may speak for it."""
+        self.earlier_looks, self._scores = self.looks, {}
+        self._holders, self._own_agents = holders, own_agents
+        self._reconsider()
+
+    def set_agents(self, agents: Gallery) -> None:
+        self._agents = agents
+        self._reconsider()
+
+    def add(self, block: SpeechBlock, start_s: float) -> None:
+        self.tracker.add(block, start_s)
+        self.floor.update()
+        for gone in [voice for voice in self._scores if voice not in self.tracker.voices]:
+            self.earlier_looks += self._looks_of(gone) if gone.spoken_s > 0 else 0
+            del self._scores[gone]
+        if not self.floor.hears_echo:
+            self._weigh(self.tracker.voices[-1], is_last=False)
+
+    def finish(self) -> None:
+        if self.floor.caller:
+            self._weigh(self.floor.caller, is_last=True)
+
+    def _reconsider(self) -> None:
+        """The caller may now be an agent, and so may the voice that had the phone before."""
+        for voice in self.tracker.voices:
+            voice.agent_nats = -math.inf
+        self.floor.update()
+        for voice in reversed(self.tracker.voices):
+            if voice is self.floor.caller:
+                self._weigh(voice, is_last=True)
+
+    def _weigh(self, voice: Voice, is_last: bool) -> None:
+        """`is_last` if no more speech may come before the answer is needed."""
+        if not self._holders or voice.sums.fault is not None:
+            return
+        last, tuning = self._scores.get(voice), self._tuning
+        llr = last.llr if last else None
+        unheard_s = voice.spoken_s - voice.embedded_at_s
+        is_rival = any(other is not voice and s.llr > 0 for other, s in self._scores.items())
+        wants_embedding = should_embed(voice.sums.embedded_s, unheard_s, llr, is_rival, tuning)
+        if last and self.floor.is_caller_speaking and self.floor.in_doubt:
+            wants_embedding = False  # the latest blocks may be two people's
+        if is_last:
+            wants_embedding = abs(llr or 0) < tuning.sure_nats
+        is_embedded = wants_embedding and self.tracker.embed(voice)
+        if is_embedded or is_last or not last or should_score(last.new_seconds, voice.spoken_s - last.spoken_s, last.llr, tuning):
+            self._score(voice)
+
+    def _score(self, voice: Voice) -> None:
+        matcher, speech = self._profile.matcher, self.tracker.speech_of(voice)
+        own_llrs, llrs = {}, {}
+        for holder, claim in self._holders.items():
+            if not (inputs := matcher.inputs(claim, voice.sums, speech)):
+                return
+            own_llrs[holder] = matcher.llr(inputs)
+            llrs[holder] = self._anchored(voice, holder, inputs, own_llrs[holder])
+        best = max(llrs, key=lambda holder: llrs[holder][0])
+        llr, is_anchored = llrs[best]
+        self._scores[voice] = _Score(llr, is_anchored, best, own_llrs, voice.sums.new_seconds, voice.spoken_s)
+        if self._agents:
+            probe = Probe(self._profile, voice.sums, speech)
+            agent_llr = self._agents.any_of(probe, self._own_agents)
+            # A customer who is only somewhat like an agent is still the customer.
+            voice.agent_nats = agent_llr - min(max(0, llr), self._tuning.sure_nats / 2)
+            self.floor.update()
+
+    def _anchored(self, voice: Voice, holder: str | None, inputs: Scores, own_llr: float) -> tuple[float, bool]:
+        """The ratio, with the help of the call's other voice that is most like this holder."""
+        fusion, scores = self._profile.matcher.anchored, self._scores
+        others = [v for v in scores if v is not voice and v.sums.is_scorable and v.agent_nats < 0]
+        best = max(others, key=lambda other: scores[other].own_llrs[holder], default=None)
+        if not fusion or not best or (anchor_llr := scores[best].own_llrs[holder]) <= 0:
+            return own_llr, False
+        if (key := (best, best.spoken_s)) not in self._anchors:
+            self.tracker.embed(best, _ANCHOR_CHUNKS)
+            self._anchors = {key: Anchor(self._profile, best.sums, best.traits)}
+        anchored = fusion.llr(self._anchors[key].inputs(inputs, voice.sums, voice.traits))
+        even_nats = self._tuning.sure_nats / 2
+        return blend(own_llr, anchored, anchor_llr, even_nats), anchor_llr > even_nats
+
+    def _looks_of(self, voice: Voice) -> float:
+        """An agent has used up no chance, and nor has a voice that matched."""
+        score = self._scores[voice]
+        has_matched = max(score.own_llrs.values()) > self._tuning.sure_nats / 2
+        if voice.agent_nats >= 0 or (has_matched and voice is not self.floor.caller):
+            return 0
+        return len(self._holders) * max(1, score.spoken_s / self._tuning.look_s)

@@ -1,0 +1,66 @@
+"""A voiceprint that is ready to score against, and the inputs that it gives a fusion."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import numpy as np
+
+from streamd_pipeline.scoring.scorer import Scorer, Scores
+from streamd_pipeline.scoring.speech import SpeechBlock, Sums
+from streamd_pipeline.units import Arrays
+
+Voiceprint = Mapping[str, Arrays]
+"""One part for each scorer, by the fingerprint of the model that made it, and `CONDITIONS`."""
+
+CONDITIONS = "conditions"
+CONDITION_INPUTS = (
+    "shortness",
+    "enrolled_shortness",
+    "least_contrast",
+    "unequal_contrast",
+    "unusable",
+)
+"""What every fusion weighs beside the scores."""
+
+
+class Claim:
+    def __init__(self, scorers: Mapping[str, Scorer], voiceprint: Voiceprint) -> None:
+        self._references = {
+            name: scorer.reference(voiceprint[scorer.fingerprint])
+            for name, scorer in scorers.items()
+        }
+        self._shortness = shortness(float(voiceprint[CONDITIONS]["seconds"]))
+        self._contrast = float(voiceprint[CONDITIONS]["contrast"])
+
+    @classmethod
+    def of_sums(cls, scorers: Mapping[str, Scorer], sums: Sums) -> Self:
+        """To compare one voice of a call with another."""
+        parts = {s.fingerprint: s.enrol_sums(sums.parts[name]) for name, s in scorers.items()}
+        claim = cls(scorers, parts | conditions_of(sums))
+        if sums.embedded_s:  # the best scorer may have heard only a part
+            claim._shortness = shortness(sums.embedded_s)
+        return claim
+
+    def inputs(self, sums: Sums, latest: Sequence[SpeechBlock] = ()) -> Scores:
+        contrast = sums.contrast
+        inputs = {
+            "shortness": shortness(sums.new_seconds),
+            "enrolled_shortness": self._shortness,
+            "least_contrast": min(contrast, self._contrast),
+            "unequal_contrast": abs(contrast - self._contrast),
+            "large_shortness": shortness(min(sums.new_seconds, sums.embedded_s)),
+            "unusable": sums.unusable_nats,
+        }
+        for name, reference in self._references.items():
+            observations = [block.observations[name] for block in latest]
+            inputs |= reference.scores(sums.parts[name], observations)
+        return inputs
+
+
+def conditions_of(sums: Sums) -> dict[str, Arrays]:
+    return {CONDITIONS: {"seconds": np.array(sums.seconds), "contrast": np.array(sums.contrast)}}
+
+
+def shortness(seconds: float) -> float:
+    """Goes about as a score's variance does, and stays finite for no speech."""
+    return 1 / (seconds + 2)

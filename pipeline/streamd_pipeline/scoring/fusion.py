@@ -1,0 +1,37 @@
+"""Turns scores, and the conditions that they were measured in, into a log-likelihood ratio."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from streamd_pipeline.units import Arrays, Floats
+
+
+class Fusion:
+    """A weighted sum, and a few tanh units that shift and scale it to suit the conditions."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self.names: list[str] = arrays["names"].tolist()
+        self._low, self._high = arrays["low"], arrays["high"]
+        # The first column is the sum, and the others are the units.
+        self._weights, self._offsets = arrays["weights"], arrays["offsets"]
+        self._gains = arrays["gains"]
+        self._scales = arrays["scales"]
+
+    def highest(self, name: str) -> float:
+        """The largest value of an input that the fusion was fitted to."""
+        return float(self._high[self.names.index(name)])
+
+    def llr(self, values: Mapping[str, float]) -> float:
+        llr = float(self.llrs(np.array([[values[name] for name in self.names]]))[0])
+        if not math.isfinite(llr):
+            raise FloatingPointError("the evidence is not a finite number")
+        return llr
+
+    def llrs(self, rows: Floats) -> Floats:
+        """For rows of inputs in the order of `names`. Each is held to the range that was fitted."""
+        sums = np.minimum(np.maximum(rows, self._low), self._high) @ self._weights + self._offsets
+        units = np.tanh(sums[:, 1:])
+        llrs: Floats = sums[:, 0] * np.exp(units @ self._scales) + units @ self._gains
+        return llrs

@@ -1,0 +1,1 @@
+"""Making voiceprints, and searching many of them for one voice."""

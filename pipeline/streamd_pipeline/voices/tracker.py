@@ -1,0 +1,195 @@
+"""Follows the few voices of a call.
+
+Each block first goes to the voice of the block before. Then every other reading of the latest
+blocks is weighed: that the last so many were a new voice's, or an earlier voice's. If such a
+reading is likelier than the present one, the blocks move.
+"""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from itertools import count, takewhile
+from typing import NamedTuple
+
+import numpy as np
+
+from streamd_pipeline.scoring.claim import Claim
+from streamd_pipeline.scoring.fusion import Fusion
+from streamd_pipeline.scoring.networks import LargeNetwork
+from streamd_pipeline.scoring.scorer import Scorer
+from streamd_pipeline.scoring.speech import SpeechBlock, Sums, sums_of
+from streamd_pipeline.tuning import Tuning
+from streamd_pipeline.units import CHUNK_BLOCKS, MEMORY_S
+from streamd_pipeline.voices.comparison import Comparer
+from streamd_pipeline.voices.voice import Chunk, Entry, Voice
+
+_MOST_VOICES = 6
+_KEPT_BLOCKS = 24  # they are most of a call's memory
+
+
+class Change(NamedTuple):
+    """The likeliest other reading of the latest blocks."""
+
+    nats: float
+    """Its log odds against the present reading."""
+    blocks: int
+    to: Voice | None
+    """None for a new voice."""
+    quick_nats: float = 0.0
+    """The quick comparison of those blocks with the rest of their present voice."""
+
+
+_NO_CHANGE = Change(-math.inf, 0, None)
+
+
+class Tracker:
+    def __init__(
+        self,
+        scorers: Mapping[str, Scorer],
+        comparer: Comparer,
+        closer_look: Fusion | None,
+        tuning: Tuning,
+    ) -> None:
+        self._scorers, self._comparer, self._closer_look = scorers, comparer, closer_look
+        self._tuning, self._numbers, self._blocks = tuning, count(), count()
+        self.voices: list[Voice] = []
+        """The one that spoke last comes last."""
+        self.entries: deque[Entry] = deque(maxlen=_KEPT_BLOCKS)
+        self.change = _NO_CHANGE
+        self.is_broken = False
+        """Whether there has been a hold or a long silence since the last block."""
+        self._checked = -_KEPT_BLOCKS
+
+    def add(self, block: SpeechBlock, start_s: float) -> None:
+        traits = self._comparer.row(block)
+        voice = self.voices[-1] if self.voices else self._new_voice(len(traits))
+        # After a break, a newcomer is as likely as not.
+        prior = -self._tuning.newcomer_nats if self.is_broken else self._tuning.change_nats
+        self.entries.append(Entry(next(self._blocks), block, start_s, traits, voice, prior))
+        self.is_broken = False
+        voice.add(self.entries[-1])
+        if voice.sums.seconds > MEMORY_S:
+            voice.forget(0.25, self.entries_of(voice))
+        self.change = self._likeliest_change()
+        if self._look_closer():
+            self.change = self._likeliest_change()
+        if self.change.nats > 0:
+            self._move(self.change)
+            self.change = self._likeliest_change()
+        self._merge()
+
+    def entries_of(self, voice: Voice) -> list[Entry]:
+        return [entry for entry in self.entries if entry.voice is voice]
+
+    def speech_of(self, voice: Voice) -> list[SpeechBlock]:
+        """Its latest blocks."""
+        return [entry.block for entry in self.entries if entry.voice is voice]
+
+    @property
+    def run(self) -> list[Entry]:
+        """What the present voice has said since another spoke, the latest block first."""
+        present = self.voices[-1]
+        return list(takewhile(lambda entry: entry.voice is present, reversed(self.entries)))
+
+    def embed(self, voice: Voice, most_chunks: int = 1) -> bool:
+        """Has the large network hear the voice's latest blocks. False if there are none new."""
+        large, entries = self._scorers.get(LargeNetwork.name), self.entries_of(voice)
+        embedded_s = voice.sums.embedded_s
+        for end in range(len(entries), 0, -CHUNK_BLOCKS)[:most_chunks]:
+            part = entries[:end][-CHUNK_BLOCKS:]
+            if isinstance(large, LargeNetwork) and not part[-1].chunk:
+                embedding = large.embed([entry.block.observations[large.name] for entry in part])
+                chunk = Chunk(embedding, part[0].number, part[-1].number)
+                for entry in part:
+                    if not entry.chunk or entry.chunk.first >= chunk.first:
+                        voice.set_chunk(entry, chunk)
+                voice.embedded_at_s = voice.spoken_s
+        return voice.sums.embedded_s > embedded_s
+
+    def _likeliest_change(self) -> Change:
+        *others, present = self.voices
+        run = self.run
+        recent = np.cumsum([entry.traits for entry in run], axis=0)
+        rest = present.traits - recent
+        earlier = [rest, *(np.broadcast_to(other.traits, recent.shape) for other in others)]
+        llrs = self._comparer.llrs(np.tile(recent, (len(earlier), 1)), np.concatenate(earlier))
+        quick, *from_others = llrs.reshape(len(earlier), -1)
+        leave = quick + [entry.change_nats + entry.correction_nats for entry in run]
+        to_new = leave + self._tuning.newcomer_nats
+        if len(run) < len(self.entries) or rest[-1, 0] < 1e-3:
+            # A change before the whole run is granted already, and only its voice is in question.
+            leave[-1] -= run[-1].change_nats
+            to_new[-1] -= run[-1].change_nats
+            if rest[-1, 0] < 1e-3:  # the run is all that the voice has said
+                leave[-1], to_new[-1] = -math.inf, -math.inf
+        nats = np.array([to_new, *(leave - unlike for unlike in from_others)])
+        target, last = divmod(int(nats.argmax()), len(run))
+        to = others[target - 1] if target else None
+        return Change(float(nats[target, last]), last + 1, to, float(quick[last]))
+
+    def _look_closer(self) -> bool:
+        """A look-alike on the same line gives the traits only a hint, so all scorers are asked."""
+        change, present, run = self.change, self.voices[-1], self.run
+        is_open = self._tuning.check_nats < change.nats < SURE and change.blocks > 1
+        if not self._closer_look or not is_open or run[0].number - self._checked < GAP:
+            return False
+        latest = run[change.blocks - 1 :: -1]
+        rest = present.sums.copy()
+        for entry in self.entries_of(present):
+            if entry.number >= latest[0].number:
+                rest.add(entry.block, -1)
+            if entry.chunk and entry.chunk.last >= latest[0].number:
+                rest.add_embedding(entry.chunk.embedding, -entry.block.seconds)
+        if not rest.is_scorable:
+            return False
+        self._checked = run[0].number
+        recent = sums_of(self._scorers, [entry.block for entry in latest[-CHUNK_BLOCKS:]])
+        inputs = closer_inputs(self._scorers, rest, recent, change.quick_nats)
+        correction = self._closer_look.llr(inputs) - change.quick_nats
+        for entry in run[1:]:
+            entry.correction_nats = correction
+        return True
+
+    def _move(self, change: Change) -> None:
+        present, moved = self.voices[-1], self.run[: change.blocks]
+        for entry in self.entries_of(present):
+            entry.correction_nats = 0
+            if entry.chunk and entry.chunk.first < moved[-1].number <= entry.chunk.last:
+                present.set_chunk(entry, None)  # it heard both voices
+        to = change.to or self._new_voice(len(present.traits))
+        for entry in moved:
+            present.add(entry, -1)
+            to.add(entry)
+            entry.voice = to
+        present.embedded_at_s = min(present.embedded_at_s, present.spoken_s)
+        self.voices = [v for v in self.voices if v is not to and v.spoken_s > 0] + [to]
+        del self.voices[:-_MOST_VOICES]
+
+    def _merge(self) -> None:
+        """Two voices that have come to sound like one are one."""
+        *others, present = self.voices
+        if not others:
+            return
+        earlier = np.array([other.traits for other in others])
+        unlike = self._comparer.llrs(np.tile(present.traits, (len(others), 1)), earlier)
+        if unlike.min() < MERGE_AT:
+            kept = others[int(unlike.argmin())]
+            kept.absorb(present)
+            kept.spoken_s += present.spoken_s
+            kept.embedded_at_s += present.embedded_at_s
+            present.spoken_s = 0
+            for entry in self.entries_of(present):
+                entry.voice = kept
+            self.voices = [*(other for other in others if other is not kept), kept]
+            self.change = self._likeliest_change()
+
+    def _new_voice(self, traits_size: int) -> Voice:
+        self.voices.append(Voice(next(self._numbers), self._scorers, traits_size))
+        return self.voices[-1]
+
+
+def closer_inputs(
+    scorers: Mapping[str, Scorer], earlier: Sums, recent: Sums, quick_nats: float
+) -> dict[str, float]:
+    return Claim.of_sums(scorers, earlier).inputs(recent) | {"quick": quick_nats}
+MERGE_AT, SURE, GAP = 0, 3, 2

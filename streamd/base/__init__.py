@@ -1,0 +1,1 @@
+"""What every other package needs: errors, settings, the state folder and safe writing of files."""

@@ -1,0 +1,1 @@
+"""The daemon's calls, with their workers, their store and the requests that act on them."""

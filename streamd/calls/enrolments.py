@@ -1,0 +1,136 @@
+"""Enrolment from a live call: gathers its speech, and tells the feed how far it has come."""
+
+import asyncio
+import time
+from functools import partial
+
+from streamd.base.errors import StreamdError
+from streamd.calls.async_store import AsyncStore
+from streamd.calls.feed import Feed
+from streamd.calls.live_call import LiveCall
+from streamd.calls.registry import Calls
+from streamd.calls.workers import Workers
+from streamd.speakers.records import STILL_ACCEPTED
+from streamd.wire.events import DecisionEvent, EnrolmentEvent, timestamp
+from streamd.wire.requests import Enroll
+from streamd.worker.messages import AnswerRequest
+from streamd_pipeline.units import SAMPLE_RATE
+
+_IN_DOUBT = ("not_enough_speech", "inconclusive", "overloaded")
+_UNNOTICED_BYTES = 5 * 2 * SAMPLE_RATE
+"""A new voice may say this much before it is noticed and the accept is withdrawn."""
+
+
+class Enrolments:
+    def __init__(self, calls: Calls, workers: Workers, store: AsyncStore, feed: Feed) -> None:
+        self._calls, self._workers, self._store, self._feed = calls, workers, store, feed
+        self.tasks: dict[asyncio.Task[None], _SpeechCollector] = {}
+
+    def is_enrolling(self, speaker_id: str) -> bool:
+        return any(each.request.speaker_id == speaker_id for each in self.tasks.values())
+
+    def abandon(self, speaker_id: str, error: StreamdError) -> None:
+        """Stops collecting this speaker's speech, and drops what there is."""
+        for collector in self.tasks.values():
+            if collector.request.speaker_id == speaker_id:
+                collector.abandon(error)
+
+    async def begin(self, request: Enroll, actor: str) -> EnrolmentEvent:
+        """Only speech from now on is used."""
+        assert request.call_id
+        asked, live = time.time(), self._calls.get(request.call_id)
+        present = await self._store.read(partial(self._store.records.allow, request=request))
+        needs_accept = bool(present) and not request.override
+        if not present:
+            request = Enroll(request.speaker_id, consent=request.consent, call_id=request.call_id)
+        state = await live.still_going()
+        if live.on_speech:
+            raise StreamdError(f"call {request.call_id!r} is being enrolled from", "conflict")
+        if refusal := _refusal(state, request, ("match",) if needs_accept else None):
+            raise refusal
+        collector = _SpeechCollector(
+            live, request, needs_accept, self._calls.settings.enrol_s, self._feed
+        )
+        task = asyncio.create_task(self._finish(collector, actor, asked))
+        self.tasks[task] = collector
+        task.add_done_callback(self.tasks.pop)
+        return collector.report("listening")
+
+    async def _finish(self, collector: "_SpeechCollector", actor: str, asked: float) -> None:
+        try:
+            message = AnswerRequest(collector.request, [await collector.speech], actor, asked)
+            reply = await self._workers.enrolling.ask(message)
+        except StreamdError as error:
+            collector.report("refused", error)
+        else:
+            collector.speech_s = reply.speech_s or 0
+            collector.report("enrolled")
+
+
+class _SpeechCollector:
+    def __init__(
+        self, live: LiveCall, request: Enroll, needs_accept: bool, needed_s: float, feed: Feed
+    ) -> None:
+        self._live, self.request, self._needed_s, self._feed = live, request, needed_s, feed
+        self._reasons = STILL_ACCEPTED if needs_accept else None
+        self._heard, self.speech_s, self._was_accepted = bytearray(), 0.0, True
+        self.speech: asyncio.Future[bytes] = asyncio.Future()
+        live.on_speech = self._hear
+        live.closed.add_done_callback(self._end)
+
+    def report(self, state: str, error: StreamdError | None = None) -> EnrolmentEvent:
+        event = EnrolmentEvent(
+            call_id=self._live.latest.call_id,
+            speaker_id=self.request.speaker_id,
+            time=timestamp(time.time()),
+            state=state,
+            speech_s=round(self.speech_s, 1),
+            needed_s=self._needed_s,
+            error=error.code if error else None,
+            message=str(error) if error else None,
+        )
+        self._feed.publish(event)
+        return event
+
+    def abandon(self, error: StreamdError) -> None:
+        if not self.speech.done():
+            self.speech.set_exception(error)
+            self._end()
+
+    def _hear(self, speech: bytes) -> None:
+        state = self._live.latest
+        if _refusal(state, self.request, self._reasons and (*self._reasons, *_IN_DOUBT)):
+            return self._end()
+        if self._reasons and self._was_accepted and state.reason in _IN_DOUBT:
+            del self._heard[-_UNNOTICED_BYTES:]
+        self._was_accepted = state.decision == "accept"
+        # After a silence, a hold or a doubt, speech is not known to be theirs until it matches.
+        if speech and (not self._reasons or state.decision == "accept"):
+            self._heard += speech
+            self.speech_s = len(self._heard) / (2 * SAMPLE_RATE)
+            self.report("listening")
+            if self.speech_s >= self._needed_s:
+                self._end()
+
+    def _end(self, _: object = None) -> None:
+        self._live.on_speech = None
+        self._live.closed.remove_done_callback(self._end)
+        if not self.speech.done():
+            if refusal := _refusal(self._live.latest, self.request, self._reasons):
+                self.speech.set_exception(refusal)
+            else:
+                self.speech.set_result(bytes(self._heard))
+
+
+def _refusal(
+    state: DecisionEvent, request: Enroll, reasons: tuple[str, ...] | None
+) -> StreamdError | None:
+    if state.watchlist_hit:
+        return StreamdError("the voice is on the watchlist", "watchlist")
+    if reasons and (state.speaker_id != request.speaker_id or state.reason not in reasons):
+        message = (
+            f"to change the voiceprint of {request.speaker_id!r}, the call must be accepted as "
+            "theirs, or else an override be given"
+        )
+        return StreamdError(message, "not_accepted")
+    return None

@@ -1,0 +1,172 @@
+"""What each request does, whether it came over ZeroMQ or HTTP."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from streamd.base.errors import StreamdError
+from streamd.calls.async_store import AsyncStore
+from streamd.calls.call_log import CallLog
+from streamd.calls.enrolments import Enrolments
+from streamd.calls.registry import Calls
+from streamd.calls.store_sync import StoreSync
+from streamd.calls.voice_jobs import VoiceJobs
+from streamd.host.access import Sender
+from streamd.speakers.records import DELETED_MEANWHILE, SpeakerLookup
+from streamd.wire import requests
+from streamd.wire.events import DecisionEvent, Heartbeat
+from streamd.wire.requests import OK, Reply, Request
+from streamd_pipeline.decision.state import Reason
+
+log = logging.getLogger(__name__)
+
+_BURST_S = 10
+
+
+@dataclass
+class Operations:
+    calls: Calls
+    store: AsyncStore
+    sync: StoreSync
+    call_log: CallLog
+    jobs: VoiceJobs
+    enrolments: Enrolments
+    status: Callable[[], Heartbeat]
+    lease: Callable[[requests.Lease, str], Reply]
+    reload: Callable[[], Awaitable[None]]
+    _spent_until: dict[str, float] = field(default_factory=dict)
+    """By sender: when the requests made so far would have been due at the allowed rate."""
+
+    def admit(self, request: Request, sender: Sender) -> None:
+        sender.permit(type(request))
+        if not isinstance(request, requests.Audio):  # audio is slowed by holding back replies
+            now, most = time.monotonic(), self.calls.settings.max_requests_per_s
+            spent_until = max(now, self._spent_until.get(sender.name, 0)) + 1 / most
+            if spent_until > now + _BURST_S:
+                raise StreamdError(
+                    f"{sender.name} sends more than {most} requests a second", "rate_limited"
+                )
+            self._spent_until[sender.name] = spent_until
+
+    def perform(
+        self,
+        request: Request,
+        audio: Sequence[requests.Frame],
+        sender: Sender,
+        asked: float | None = None,
+    ) -> Reply | Awaitable[Reply]:
+        """A call's work is queued before this returns, so it keeps its place in the audio.
+
+        `asked` is when the request began to arrive, if not just now. An erasure since then wins.
+        """
+        actor, calls = requests.actor_of(request, sender.name), self.calls
+        match request:
+            case requests.Claim(call_id, speaker_id, false_accept):
+                calls.check_level(false_accept)
+                if calls.settings.database:
+                    return self._share(request, actor)
+                claimed = calls.claim(call_id, speaker_id, false_accept, actor)
+                return _with_call(claimed) if claimed else OK
+            case requests.Hold(call_id, held):
+                return _with_call(calls.get(call_id).hold(held, by="control"))
+            case requests.End(call_id):
+                return _with_call(calls.get(call_id).end("end"))
+            case requests.Lease():
+                return self.lease(request, actor)
+            case requests.State(None):
+                return Reply(ok=True, calls=[live.latest for live in calls.live.values()])
+            case requests.State(str(call_id)):
+                return Reply(ok=True, call=calls.get(call_id).latest)
+            case requests.Timeline(call_id):
+                return Reply(ok=True, timeline=list(calls.get(call_id).timeline))
+            case requests.Status():
+                return Reply(ok=True, status=self.status())
+            case requests.Reload():
+                return self._reload()
+            case requests.Enroll(call_id=str()):
+                return self._enrol_live(request, actor)
+            case requests.Identify():
+                return self.jobs.submit(request, audio, actor, asked)
+            case requests.Enroll() | requests.Watch():
+                return self._store_voice(request, self.jobs.submit(request, audio, actor, asked))
+            case requests.Speakers() | requests.Watchlist() | requests.Show() | requests.Audit():
+                return self._read_records(request, actor)
+        return self._change_records(request, actor)
+
+    def refusal(self, error: Exception) -> Reply:
+        if not isinstance(error, StreamdError):
+            log.error("a request failed", exc_info=error)
+            error = StreamdError("the request failed; see the daemon's log", "internal")
+        if error.code != "overloaded":  # `Calls.start` counts those, for every listener alike
+            self.calls.metrics.refusals.labels(error.code).inc()
+        return Reply(ok=False, error=error.code, message=str(error))
+
+    async def _share(self, claim: requests.Claim, actor: str) -> Reply:
+        await self.sync.share(claim, actor)
+        live = self.calls.live.get(claim.call_id)
+        return await _with_call(live.settled()) if live and not live.ended_by else OK
+
+    async def _reload(self) -> Reply:
+        await self.reload()
+        return OK
+
+    async def _enrol_live(self, request: requests.Enroll, actor: str) -> Reply:
+        return Reply(ok=True, enrolment=await self.enrolments.begin(request, actor))
+
+    async def _store_voice(self, request: Request, job: Awaitable[Reply]) -> Reply:
+        reply = await job
+        await self._put_in_force(request)
+        return reply
+
+    async def _read_records(self, request: Request, actor: str) -> Reply:
+        if isinstance(request, requests.Audit):
+            await self._flush_call_log()
+        return await self.store.run_reading(partial(self.store.records.answer, request, actor))
+
+    async def _change_records(self, request: Request, actor: str) -> Reply:
+        is_storing = self.jobs.is_storing(request)
+        if isinstance(request, requests.Delete):
+            is_storing |= self.enrolments.is_enrolling(request.speaker_id)
+        if isinstance(request, requests.Export | requests.Delete):
+            await self._flush_call_log()
+        answer = partial(self.store.records.answer, request, actor, is_being_stored=is_storing)
+        reply = await self.store.run_writing(answer)
+        match request:
+            case requests.Delete(name):
+                self.enrolments.abandon(name, StreamdError(DELETED_MEANWHILE, "conflict"))
+            case requests.OptOut(name):
+                self.enrolments.abandon(name, StreamdError(f"{name!r} has opted out", "opted_out"))
+        await self._put_in_force(request)
+        return reply
+
+    async def _flush_call_log(self) -> None:
+        with suppress(StreamdError):  # a full disk can still be read
+            await self.call_log.flush()
+
+    async def _put_in_force(self, request: Request) -> None:
+        """A change in the store is acknowledged only once it holds for this node's calls."""
+        try:
+            judged = await self.sync.update_calls()
+            if isinstance(request, requests.Watch | requests.Unwatch):
+                await self.sync.update_watchlist()
+                judged += self.calls.recheck_accepted()
+        except StreamdError as error:
+            log.error("a change was stored, but could not be read back: %s", error)
+            match request:
+                case requests.Delete(name) | requests.OptOut(name) | requests.Enroll(name):
+                    judged = self.calls.review({name: SpeakerLookup(Reason.UNAVAILABLE)})
+                case requests.Watch(name):
+                    message = f"{name!r} was stored, but calls may not be checked against it yet"
+                    raise StreamdError(f"{message}: {error}", "internal") from None
+                case _:
+                    return
+        if judged:  # by the end of this wait, an accept that was not judged again has run out
+            await asyncio.wait(judged, timeout=self.calls.settings.valid_for_s)
+
+
+async def _with_call(event: Awaitable[DecisionEvent]) -> Reply:
+    return Reply(ok=True, call=await asyncio.shield(event))

@@ -1,0 +1,120 @@
+"""Reads voiceprints from the store, and has missing or damaged parts made again."""
+
+import asyncio
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from streamd.base.errors import StreamdError
+from streamd.calls.async_store import AsyncStore
+from streamd.calls.workers import Workers
+from streamd.speakers.records import SpeakerLookup, is_from_call
+from streamd.store import voices
+from streamd.store.vault import Transaction
+from streamd.store.voices import DamagedRow, Opened, Packed, Voice
+from streamd.worker.messages import Rebuild
+from streamd_pipeline.decision.state import Reason
+
+log = logging.getLogger(__name__)
+
+_CHECKED_AT_ONCE, _CHECK_PAUSE_S = 10, 0.2  # about 15 MB a second, with kept speech
+
+
+class VoiceLoader:
+    def __init__(self, store: AsyncStore, workers: Workers) -> None:
+        self._store, self._workers = store, workers
+        self.damaged: set[int] = set()
+        """The serials of the voices that are known to have a damaged row."""
+        self.repaired = 0
+
+    async def look_up(
+        self, speaker_id: str, models: Collection[str], call_id: str, started: float
+    ) -> SpeakerLookup:
+        """What a call that `started` then is judged against. A failure gives `UNAVAILABLE`."""
+
+        def read(t: Transaction) -> tuple[SpeakerLookup, Opened | None]:
+            found = self._store.records.find(t, speaker_id)
+            if found.reason or not found.voice:
+                return found, None
+            if is_from_call(found.voice, call_id, started):
+                return replace(found, reason=Reason.ENROLLED_THIS_CALL), None
+            return found, voices.open_parts(t, found.voice, models)
+
+        try:
+            found, opened = await self._store.read(read)
+            if not found.voice or not opened:
+                return found
+            if len(parts := await self.complete(found.voice, opened, models)) < len(models):
+                return replace(found, reason=Reason.NEEDS_ENROLMENT)
+            return replace(found, parts=parts)
+        except Exception as error:
+            log.error("call %r has no voiceprint: %s", call_id, error)
+            return SpeakerLookup(Reason.UNAVAILABLE)
+
+    async def complete(self, voice: Voice, opened: Opened, models: Collection[str]) -> Packed:
+        """The parts for these models. Some are lacking only if no speech was kept to make them."""
+        packed = opened.parts
+        if opened.damage:
+            packed = await self._repair(voice, opened.damage)
+        elif len(packed) < len(models):
+            packed = await self._rebuild(voice) or packed
+        return {model: packed[model] for model in models if model in packed}
+
+    async def rebuild_outdated(self) -> None:
+        """Gives every voice the parts of the models in use."""
+        models, after = self._workers.models, 0
+        read = self._store.read
+        while voice := await read(partial(voices.next_outdated, models=models, after=after)):
+            after = voice.serial
+            try:
+                await self._rebuild(voice)
+            except StreamdError as error:
+                log.error("voice number %d was not rebuilt: %s", voice.serial, error)
+
+    async def check_all(self) -> None:
+        """Opens every row, slowly, so that damage is found before a call needs the voice."""
+        after, check = 0, partial(voices.check_after, most=_CHECKED_AT_ONCE)
+        while page := await self._store.read(partial(check, after=after)):
+            for voice, damage in page:
+                after = voice.serial
+                if not damage:
+                    self.damaged.discard(voice.serial)
+                    continue
+                with suppress(StreamdError):  # the voice stays among the damaged
+                    await self._repair(voice, damage)
+            await asyncio.sleep(_CHECK_PAUSE_S)
+
+    async def forget_replaced(self) -> None:
+        """A damaged voice stops counting once it is erased or enrolled afresh."""
+        if known := set(islice(self.damaged, 10_000)):
+            left = await self._store.read(partial(voices.still_stored, serials=known))
+            self.damaged -= known - left
+
+    async def _repair(self, voice: Voice, damage: list[DamagedRow]) -> Packed:
+        self._note(voice, damage)
+        if not (packed := await self._rebuild(voice)):
+            raise damage[0]
+        if voice.serial in self.damaged:
+            self.damaged.remove(voice.serial)
+            self.repaired += 1
+            log.warning("the voiceprint of %r was made again from its kept speech", voice.id)
+        return packed
+
+    async def _rebuild(self, voice: Voice) -> Packed:
+        """Empty if no speech was kept."""
+        if not await self._store.read(partial(voices.has_speech, voice=voice)):
+            return {}
+        try:
+            return await self._workers.enrolling.ask(Rebuild(voice))
+        except DamagedRow as error:
+            self._note(voice, [error])
+            raise
+
+    def _note(self, voice: Voice, damage: list[DamagedRow]) -> None:
+        if voice.serial not in self.damaged:
+            self.damaged.add(voice.serial)
+            for error in damage:
+                log.error("%s", error)
