@@ -22,16 +22,20 @@ class Tuning:
     check_nats: float
     """From these odds of a change on, all scorers are asked about it."""
     # Telling echo from a caller.
+    contrast_db: float
+    """A voice's presence is its level, plus this for each nat of contrast. Echo has little."""
     usual_db: float
-    """The level that a voice is held against while no caller has been heard."""
+    """The presence that a voice is held against while no caller has been heard."""
     echo_db: float
-    """A voice this far under the caller is as likely echo as not."""
+    """A new voice this far under the caller in presence is as likely echo as not."""
     echo_db_per_nat: float
-    echo_s_per_nat: float
-    """The longer a voice goes on without the caller's, the less it is like an agent's turn."""
+    turn_s: float
+    """An agent's usual turn. A voice that goes on much longer is no echo, however faint."""
     # Deciding.
     sure_nats: float
     """Past this ratio a voice is probably known, one way or the other."""
+    patience: float
+    """Short of that, the large network is asked when a voice has said this share more."""
     look_s: float
     """So much more speech is one more chance of a wrong verdict."""
     early_nat_s: float

@@ -196,6 +196,9 @@ def _rates(limits: Thresholds, impostors: Sequence[Peaks], genuine: Sequence[Pea
     accepted = float(np.mean([call.accept >= limits.accept for call in impostors]))
     if not genuine:
         return Rates(accepted)
-    rejected = [max(c.reject + limits.reject, c.reject_anchored + limits.reject_anchored) >= 0 for c in genuine]
+    rejected = [
+        max(c.reject + limits.reject, c.reject_anchored + limits.reject_anchored) >= 0
+        for c in genuine
+    ]
     never_accepted = [call.accept < limits.accept for call in genuine]
     return Rates(accepted, float(np.mean(rejected)), float(np.mean(never_accepted)))

@@ -12,9 +12,7 @@ from streamd_pipeline.scoring.backend import unit, whitener
 from streamd_pipeline.scoring.gmm import RELEVANCE, Gmm
 from streamd_pipeline.units import Arrays, Floats
 
-_UNITS, _SUM_RIDGE, _UNIT_RIDGE = 12, 3e-4, 1.7e-3
-SCALE_RIDGE=0.02
-SCORE_RIDGE=1000
+_UNITS, _SUM_RIDGE, _UNIT_RIDGE, _SCALE_RIDGE = 12, 3e-4, 1.7e-3, 0.02
 _COHORT, _NUISANCE_AXES = 1200, 20
 _PRIOR_SPEAKERS = 30
 """A back end that is adapted counts for this many of the new speakers."""
@@ -40,8 +38,8 @@ def fit_fusion(
 ) -> Arrays:
     """Minimises the cross-entropy with both classes at the same weight, which gives a ratio.
 
-    Those of the names that are `scores` stay out of the units, which only scale their sum. So a
-    better score is always more evidence, even for voices unlike the examples.
+    Those of the names that are `scores` count mainly in the sum, and the units scale it. So a
+    better score is more evidence even for voices unlike the examples.
     """
     rows = np.array([[example[name] for name in names] for example in examples])
     mean, deviation = rows.mean(0), rows.std(0) + 1e-6
@@ -52,11 +50,12 @@ def fit_fusion(
     # speakers, so the units are held back more.
     ridge = np.full((len(names) + 1, 1 + _UNITS), restraint * _UNIT_RIDGE)
     ridge[:, 0], ridge[-1] = _SUM_RIDGE, 0
-    ridge[[place for place, name in enumerate(names) if name in scores], 1:] *= SCORE_RIDGE
-    ridges = np.concatenate([ridge.ravel(), np.full(_UNITS, restraint * _UNIT_RIDGE), np.full(_UNITS, SCALE_RIDGE)])
-    is_free = np.ones(ridge.shape)
-    is_free[[place for place, name in enumerate(names) if name in scores], 1:] = SCORE_RIDGE < 1000
-    is_free = np.concatenate([is_free.ravel(), np.ones(_UNITS), np.full(_UNITS, bool(scores))])
+    ridge[[place for place, name in enumerate(names) if name in scores], 1:] *= 10
+    ridges = np.concatenate(
+        [ridge.ravel(), np.repeat([restraint * _UNIT_RIDGE, _SCALE_RIDGE], _UNITS)]
+    )
+    is_free = np.ones(len(ridges))
+    is_free[-_UNITS:] = bool(scores)
 
     def split(flat: Floats) -> tuple[Floats, Floats, Floats]:
         return flat[: ridge.size].reshape(ridge.shape), *flat[ridge.size :].reshape(2, _UNITS)
@@ -75,7 +74,7 @@ def fit_fusion(
         value = shares @ np.logaddexp(0, -margins) + ridges @ flat**2 / 2
         return value, is_free * (gradient + ridges * flat)
 
-    start = is_free * np.random.default_rng(0).normal(0, 0.2, len(ridges))
+    start = np.random.default_rng(0).normal(0, 0.2, len(ridges))
     start[-_UNITS:] = 0
     best = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}).x
     weights, gains, scales = split(best)

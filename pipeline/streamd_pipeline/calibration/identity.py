@@ -37,7 +37,9 @@ def identity_examples(
         callers = fold.genuine(enrolled), *(fold.impostor(enrolled, fold.same_line) for _ in "12")
         calls = [(claim, caller.speaker, caller.speech) for caller in callers if caller]
         # Customers also call from the line that they enrolled on, and `cepstral` is meant for that.
-        if len(enrolled.speech) > 72 and (profile.name == "cepstral" or rng.random() < _SAME_SITTING):
+        if len(enrolled.speech) > 72 and (
+            profile.name == "cepstral" or rng.random() < _SAME_SITTING
+        ):
             own = Claim(profile.scorers, enrolled.voiceprint(profile, int(rng.choice([24, 48]))))
             calls.append((own, enrolled.speaker, enrolled.speech[48:]))
         for claimed, speaker, speech in calls:
@@ -93,34 +95,42 @@ def _stages(
 ) -> Iterator[tuple[Sums, int]]:
     """Sums of so many blocks. As in a call, the large network may miss the later speech."""
     scorers, first = profile.scorers, int(rng.integers(2, CHUNK_BLOCKS))
-    if len(speech) >= first:
-        yield sums_of(scorers, speech[:first]), first
+    if len(speech) >= first and (sums := sums_of(scorers, speech[:first])).fault is None:
+        yield sums, first
     sums, last_embedded = Sums(scorers), rng.choice([6, 12, 18, 30, 54, 54, 90])
     for end in range(CHUNK_BLOCKS, min(len(speech), _LENGTHS[-1]) + 1, CHUNK_BLOCKS):
         chunk = speech[end - CHUNK_BLOCKS : end]
         sums.add_sums(sums_of(scorers, chunk) if end <= last_embedded else Sums(scorers, chunk))
-        if end in _LENGTHS:
+        if end in _LENGTHS and sums.fault is None:
             yield sums, end
 
 
 def fusion_inputs(profile: Profile) -> list[str]:
     """All that a profile with networks has to weigh."""
-    scores = [name for scorer in profile.scorers.values() for name in scorer.fusion_inputs]
-    return [*CONDITION_INPUTS, *scores]
+    scorers = profile.scorers.values()
+    return [
+        *CONDITION_INPUTS,
+        *(name for s in scorers for name in s.match_scores + s.condition_scores),
+    ]
 
 
 def fit_identity(profile: Profile, examples: Sequence[Example]) -> dict[str, Arrays]:
     """The papers' profiles weigh their own scores alone, and the others all that they have."""
+    scores = [name for scorer in profile.scorers.values() for name in scorer.match_scores]
     if profile.networks:
-        return {"identity": fit_examples(profile, examples, fusion_inputs(profile))}
-    if profile.name != "cepstral":
-        return {"identity": fit_examples(profile, examples, [*CONDITION_INPUTS, "gmm"])}
+        names = fusion_inputs(profile)
+        if LargeNetwork.name in profile.networks:
+            # The small network mistakes very clean voices for each other, and the large does not.
+            names.remove("least_contrast")
+        return {"identity": _fit(profile, examples, names, scores)}
+    if scores:
+        return {"identity": _fit(profile, examples, [*CONDITION_INPUTS, *scores], scores)}
     truths = np.array([example.is_genuine for example in examples])
     distances = np.array([[example.inputs[name] for name in FUSED] for example in examples])
     weights = fit_fisher(distances[truths], distances[~truths])
     for example, value in zip(examples, distances @ weights, strict=True):
         example.inputs["fisher"] = value
-    identity = fit_examples(profile, examples, [*CONDITION_INPUTS, "fisher"])
+    identity = _fit(profile, examples, [*CONDITION_INPUTS, "fisher"], ["fisher"])
     return {"fisher": {"weights": weights}, "identity": identity}
 
 
@@ -130,11 +140,13 @@ def fit_anchored(profile: Profile, examples: Sequence[Example]) -> dict[str, Arr
     of_lines = ("log_mean_cepstrum", "log_histogram", "unequal_contrast", "level_gap")
     names = ["llr", "shortness", *(f"anchor_{n}" for n in ("llr", "enrolled_shortness", *of_lines))]
     names += [name for name in examples[0].inputs if name.startswith("traits_")]
-    return {"anchored": fit_examples(profile, examples, names)}
+    return {"anchored": _fit(profile, examples, names)}
 
 
-def fit_examples(profile: Profile, examples: Sequence[Example], names: Sequence[str]) -> Arrays:
+def _fit(
+    profile: Profile, examples: Sequence[Example], names: Sequence[str], scores: Sequence[str] = ()
+) -> Arrays:
     # With the small network alone, the units lean on the conditions and go astray on odd lines.
     restraint = 1.6 if profile.networks and LargeNetwork.name not in profile.networks else 1
     truths = np.array([example.is_genuine for example in examples])
-    return fit_fusion([example.inputs for example in examples], truths, names, restraint=restraint)
+    return fit_fusion([example.inputs for example in examples], truths, names, scores, restraint)

@@ -3,15 +3,17 @@
 from streamd_pipeline.tuning import Tuning
 
 TUNING = Tuning(
-    change_nats=-4.0,
+    change_nats=-4.5,
     newcomer_nats=-2.0,
     doubt_nats=-2.0,
-    check_nats=-4.5,
-    usual_db=-28.0,
-    echo_db=8.0,
-    echo_db_per_nat=1.5,
-    echo_s_per_nat=2.0,
+    check_nats=-4.75,
+    contrast_db=20.0,
+    usual_db=13.0,
+    echo_db=9.0,
+    echo_db_per_nat=2.0,
+    turn_s=4.0,
     sure_nats=4.0,
+    patience=0.25,
     look_s=45.0,
     early_nat_s=3.0,
     keep_share=0.3,

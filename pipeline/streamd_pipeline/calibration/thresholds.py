@@ -44,7 +44,8 @@ def play(fold: Fold, enrolled: Sample, speaker: str, speech: Sequence[SpeechBloc
         if evidence := weigher.evidence:
             margin, kind = allowance(evidence, fold.profile.tuning), evidence.is_anchored
             accept = max(accept, evidence.llr - margin)
-            rejects[kind] = max(rejects[kind], -evidence.llr - margin)
+            if not evidence.may_be_echo:
+                rejects[kind] = max(rejects[kind], -evidence.llr - margin)
     return Peaks(accept, rejects[False], rejects[True], enrolled.speaker, speaker)
 
 

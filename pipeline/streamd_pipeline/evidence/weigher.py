@@ -55,7 +55,7 @@ class Weigher:
         if not caller or caller not in self._scores or caller.sums.fault is not None:
             return None
         score = self._scores[caller]
-        return Evidence(score.llr, score.new_seconds, self.looks, score.is_anchored, score.holder)
+        return Evidence(score.llr, score.new_seconds, self.looks, score.is_anchored, self.floor.may_be_echo, score.holder)
 
     def claim(
         self, holders: Mapping[str | None, Claim], own_agents: frozenset[str] = frozenset()
@@ -98,14 +98,19 @@ class Weigher:
         last, tuning = self._scores.get(voice), self._tuning
         llr = last.llr if last else None
         unheard_s = voice.spoken_s - voice.embedded_at_s
-        is_rival = any(other is not voice and s.llr > 0 for other, s in self._scores.items())
-        wants_embedding = should_embed(voice.sums.embedded_s, unheard_s, llr, is_rival, tuning)
+        is_urgent = any(other is not voice and s.llr > 0 for other, s in self._scores.items())
+        wants_embedding = should_embed(voice.sums.embedded_s, unheard_s, llr, is_urgent, tuning)
         if last and self.floor.is_caller_speaking and self.floor.in_doubt:
             wants_embedding = False  # the latest blocks may be two people's
         if is_last:
             wants_embedding = abs(llr or 0) < tuning.sure_nats
         is_embedded = wants_embedding and self.tracker.embed(voice)
-        if is_embedded or is_last or not last or should_score(last.new_seconds, voice.spoken_s - last.spoken_s, last.llr, tuning):
+        if (
+            is_embedded
+            or is_last
+            or not last
+            or should_score(last.new_seconds, voice.spoken_s - last.spoken_s, last.llr, tuning)
+        ):
             self._score(voice)
 
     def _score(self, voice: Voice) -> None:
@@ -118,7 +123,9 @@ class Weigher:
             llrs[holder] = self._anchored(voice, holder, inputs, own_llrs[holder])
         best = max(llrs, key=lambda holder: llrs[holder][0])
         llr, is_anchored = llrs[best]
-        self._scores[voice] = _Score(llr, is_anchored, best, own_llrs, voice.sums.new_seconds, voice.spoken_s)
+        self._scores[voice] = _Score(
+            llr, is_anchored, best, own_llrs, voice.sums.new_seconds, voice.spoken_s
+        )
         if self._agents:
             probe = Probe(self._profile, voice.sums, speech)
             agent_llr = self._agents.any_of(probe, self._own_agents)
@@ -126,7 +133,9 @@ class Weigher:
             voice.agent_nats = agent_llr - min(max(0, llr), self._tuning.sure_nats / 2)
             self.floor.update()
 
-    def _anchored(self, voice: Voice, holder: str | None, inputs: Scores, own_llr: float) -> tuple[float, bool]:
+    def _anchored(
+        self, voice: Voice, holder: str | None, inputs: Scores, own_llr: float
+    ) -> tuple[float, bool]:
         """The ratio, with the help of the call's other voice that is most like this holder."""
         fusion, scores = self._profile.matcher.anchored, self._scores
         others = [v for v in scores if v is not voice and v.sums.is_scorable and v.agent_nats < 0]

@@ -10,7 +10,8 @@ from streamd_pipeline.scoring.scorer import Scores
 from streamd_pipeline.units import Arrays, Floats
 
 _NEAREST_SHARE = 0.1
-SCORES = ("", "_cosine", "_raw_cosine", "_agreement", "_cohort", "_novelty", "_enrolled_novelty")
+MATCH_SCORES = ("", "_cosine", "_raw_cosine", "_agreement")
+CONDITION_SCORES = ("_cohort", "_novelty", "_enrolled_novelty")
 """What follows a network's name in the names of its scores."""
 
 
@@ -68,7 +69,8 @@ class EmbeddingReference:
             heard.novelty,
             enrolled.novelty,
         )
-        return {self._backend.name + end: value for end, value in zip(SCORES, values, strict=True)}
+        named = zip(MATCH_SCORES + CONDITION_SCORES, values, strict=True)
+        return {self._backend.name + end: value for end, value in named}
 
 
 def unit(vectors: Floats) -> Floats:

@@ -36,7 +36,7 @@ class _Observation:
 class Gmm(Scorer):
     """Its sums have a row for each Gaussian: the count of frames, then their summed offsets."""
 
-    name, rank, fusion_inputs = "gmm", 1, ("gmm",)
+    name, rank, match_scores = "gmm", 1, ("gmm",)
 
     def __init__(self, model: Arrays, backend: Arrays | None = None) -> None:
         """A `backend` has what real calls share, and how one speaker's sittings differ."""

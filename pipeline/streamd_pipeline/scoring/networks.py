@@ -12,7 +12,13 @@ from streamd_pipeline.frontend.blocks import Block
 from streamd_pipeline.frontend.kaldi import KaldiBanks
 from streamd_pipeline.frontend.onnx import Network
 from streamd_pipeline.frontend.spectrum import BANDS
-from streamd_pipeline.scoring.backend import SCORES, Backend, EmbeddingReference, unit
+from streamd_pipeline.scoring.backend import (
+    CONDITION_SCORES,
+    MATCH_SCORES,
+    Backend,
+    EmbeddingReference,
+    unit,
+)
 from streamd_pipeline.scoring.scorer import Scorer, fingerprint
 from streamd_pipeline.units import (
     BLOCK_FRAMES,
@@ -51,7 +57,8 @@ class SmallNetwork(Embedder):
     """The network that is shipped."""
 
     name, rank = "small", 2
-    fusion_inputs = tuple(f"small{end}" for end in SCORES)
+    match_scores = tuple(f"small{end}" for end in MATCH_SCORES)
+    condition_scores = tuple(f"small{end}" for end in CONDITION_SCORES)
 
     def __init__(self, model: bytes) -> None:
         self._network = Network(model)
@@ -76,7 +83,8 @@ class LargeNetwork(Embedder):
     """CAM++, or another speaker model exported for sherpa-onnx. It is too costly to hear it all."""
 
     name, rank = "large", 3
-    fusion_inputs = tuple(f"large{end}" for end in (*SCORES, "_shortness"))
+    match_scores = tuple(f"large{end}" for end in MATCH_SCORES)
+    condition_scores = tuple(f"large{end}" for end in (*CONDITION_SCORES, "_shortness"))
 
     def __init__(self, model: bytes, known: Arrays | None = None) -> None:
         """Exports of one network differ in their bytes, so it is known by its answer to a probe."""

@@ -26,8 +26,10 @@ class Scorer(ABC):
     name: ClassVar[str]
     rank: ClassVar[int]
     """Of a profile's scorers, the one of the highest rank tells voices apart best."""
-    fusion_inputs: ClassVar[tuple[str, ...]]
-    """Those of its scores that a fusion of all scorers weighs."""
+    match_scores: ClassVar[tuple[str, ...]] = ()
+    """Those of its scores that say how well a voice matches, for a fusion of all scorers."""
+    condition_scores: ClassVar[tuple[str, ...]] = ()
+    """And those that say how far the first can be trusted."""
     fingerprint: str
     """Names the model. A voiceprint is only ever scored by the model that made it."""
     sums_size: int

@@ -37,7 +37,7 @@ class Thevenaz(Scorer):
     """Given a `differential_start` among its codebooks, it runs the third method too."""
 
     name, rank, sums_size = "lpc", 0, 1 + ORDER + UNIVERSAL_WORDS
-    fusion_inputs = ("log_mean_cepstrum", "log_histogram")  # they tell how alike two lines are
+    condition_scores = ("log_mean_cepstrum", "log_histogram")  # they tell how alike two lines are
 
     def __init__(self, codebooks: Arrays) -> None:
         self._universal, self._start = np.asfortranarray(codebooks["universal"]), codebooks["start"]

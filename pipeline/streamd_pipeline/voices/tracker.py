@@ -130,8 +130,10 @@ class Tracker:
     def _look_closer(self) -> bool:
         """A look-alike on the same line gives the traits only a hint, so all scorers are asked."""
         change, present, run = self.change, self.voices[-1], self.run
-        is_open = self._tuning.check_nats < change.nats < SURE and change.blocks > 1
-        if not self._closer_look or not is_open or run[0].number - self._checked < GAP:
+        is_open = (
+            self._tuning.check_nats < change.nats < -self._tuning.doubt_nats and change.blocks > 1
+        )
+        if not self._closer_look or not is_open or run[0].number <= self._checked + 1:
             return False
         latest = run[change.blocks - 1 :: -1]
         rest = present.sums.copy()
@@ -172,7 +174,7 @@ class Tracker:
             return
         earlier = np.array([other.traits for other in others])
         unlike = self._comparer.llrs(np.tile(present.traits, (len(others), 1)), earlier)
-        if unlike.min() < MERGE_AT:
+        if unlike.min() < 0:
             kept = others[int(unlike.argmin())]
             kept.absorb(present)
             kept.spoken_s += present.spoken_s
@@ -192,4 +194,3 @@ def closer_inputs(
     scorers: Mapping[str, Scorer], earlier: Sums, recent: Sums, quick_nats: float
 ) -> dict[str, float]:
     return Claim.of_sums(scorers, earlier).inputs(recent) | {"quick": quick_nats}
-MERGE_AT, SURE, GAP = 0, 3, 2
