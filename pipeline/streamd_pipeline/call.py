@@ -10,6 +10,7 @@ from streamd_pipeline.decision.state import Alarms, Decision, Policy, Reason, St
 from streamd_pipeline.decision.thresholds import Thresholds
 from streamd_pipeline.evidence.gallery import Gallery
 from streamd_pipeline.evidence.weigher import Weigher
+from streamd_pipeline.frontend.legs import Legs
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.claim import Claim, Voiceprint
 from streamd_pipeline.scoring.extractor import Extractor, Tick, extract
@@ -119,19 +120,23 @@ class Call:
             self._decide()
         return self._report()
 
-    def push(self, pcm: Pcm) -> list[State]:
-        return self.hear_all(self._extractor.push(self._audible(pcm)))
+    def push(self, pcm: Pcm, agent: Pcm | None = None) -> list[State]:
+        """`agent` is the agent's leg, of the same length. It serves only to leave out its echo."""
+        return self.hear_all(self._extractor.push(self._audible(pcm), agent))
 
     @staticmethod
-    def extract_together(audio: Mapping["Call", Pcm]) -> dict["Call", list[Tick] | Exception]:
+    def extract_together(
+        audio: Mapping["Call", Pcm], agents: Mapping["Call", Pcm] = {}
+    ) -> dict["Call", list[Tick] | Exception]:
         """The first half of a `push` for each call, at a lower cost. `hear_all` is the second.
 
         A call whose audio raised an exception gets that, and must be ended. Others lose nothing.
         """
-        alike: dict[tuple[int, int], dict[Extractor, Pcm]] = {}
+        alike: dict[tuple[int, int], dict[Extractor, Legs]] = {}
         for call, pcm in audio.items():
             models = id(call._extractor.scorers), id(call._extractor.detector)
-            alike.setdefault(models, {})[call._extractor] = call._audible(pcm)
+            legs = Legs(call._audible(pcm), agents.get(call))
+            alike.setdefault(models, {})[call._extractor] = legs
         ticks = {key: found for group in alike.values() for key, found in extract(group).items()}
         return {call: ticks[call._extractor] for call in audio}
 
@@ -248,7 +253,7 @@ class Call:
 def warm_up(profile: Profile) -> None:
     """Compiles or loads every kernel, so that the first call does not wait for it."""
     noise = np.random.default_rng(0).integers(-9999, 9999, 4 * SAMPLE_RATE, np.int16)
-    Call(profile, Policy()).push(noise)
+    Call(profile, Policy()).push(noise, noise[::-1])
     call = Call(profile, Policy(speech_gate=False))
     call.claim(voiceprint_of(profile, list(profile.extractor(speech_gate=False).whole(noise))))
     call.push(noise)

@@ -1,11 +1,11 @@
 """Picks the caller's channel, where the user names it or the file leaves no doubt."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from streamd.audio.piece import BadAudio
+from streamd_pipeline.frontend.legs import Legs
 from streamd_pipeline.units import SAMPLE_RATE, Floats, Pcm, to_float
 
 _WINDOW_SAMPLES, _WINDOWS_AT_ONCE = SAMPLE_RATE // 8, 1000
@@ -16,21 +16,17 @@ _CODEC_NOISE = 0.05  # as a share: lossy codecs leave copies of one channel a li
 _CLICK_WINDOWS = 3
 
 
-@dataclass(frozen=True)
-class Legs:
-    caller: Pcm = field(repr=False)
-    agent: Pcm | None = field(repr=False)
-    """The other of two channels, if the caller's was named and the other is not a copy of it."""
-
-
 def legs_of(channels: Sequence[Pcm], channel: int | None) -> Legs:
+    """The agent's is the other of two channels, if the caller's is named and that is no copy."""
     if channel is None:
         return Legs(_only_sound(channels), None)
     if not 1 <= channel <= len(channels):
         raise BadAudio(f"--channel counts from 1, and the file has {len(channels)}")
     caller = channels[channel - 1]
-    if len(channels) == 2 and _adds_sound(other := channels[2 - channel], caller):
-        return Legs(caller, other)
+    if len(channels) == 2:
+        other = channels[2 - channel]
+        if other.any() and (_adds_sound(other, caller) or _adds_sound(caller, other)):
+            return Legs(caller, other)
     return Legs(caller, None)
 
 

@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from streamd.audio.channels import Legs, legs_of
+from streamd.audio.channels import legs_of
 from streamd.audio.decode import decode, seconds_in_headers
 from streamd.audio.piece import BadAudio, Data
 from streamd.audio.pieces import HEADERLESS, starts_as_audio
 from streamd.base.errors import StreamdError
+from streamd_pipeline.frontend.echo import without_echo
+from streamd_pipeline.frontend.legs import Legs
 from streamd_pipeline.units import SAMPLE_RATE, Pcm, to_bytes
 
 SUFFIXES = {
@@ -26,11 +28,12 @@ _USEFUL_SAMPLES = SAMPLE_RATE * 3600  # far more than holds the speech that a vo
 
 
 def read_audio(path: Path, channel: int | None = None) -> Pcm:
-    """The caller's leg. `channel` counts from 1, and is needed if the channels differ."""
-    return read_legs(path, channel).caller
+    """The caller's leg, with the agent's echo cut out if the file has both legs."""
+    return without_echo(*read_legs(path, channel))
 
 
 def read_legs(path: Path, channel: int | None = None) -> Legs:
+    """`channel` is the caller's. It counts from 1, and is needed if the channels differ."""
     with _contents(path) as data:
         return legs_of(decode(data, path.suffix), channel)
 

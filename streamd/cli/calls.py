@@ -25,12 +25,12 @@ def verify(
     config: Config = None,
 ) -> None:
     """Judge a recording without a daemon. Exits 0 if it ends accepted, 1 if not, 2 on an error."""
-    from streamd.audio import read_audio
+    from streamd.audio import read_legs
     from streamd.speakers.verify import verify
 
     check_id("speaker_id", speaker)
     settings = load_settings(config, profile=profile, false_accept=false_accept)
-    for last in verify(settings, speaker, audio.name, read_audio(audio, channel)):
+    for last in verify(settings, speaker, audio.name, *read_legs(audio, channel)):
         print_event(last, as_json)
     raise typer.Exit(last.decision != "accept")
 

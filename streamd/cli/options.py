@@ -11,7 +11,10 @@ Speaker = Annotated[str, Argument(help="The speaker's id.")]
 Audio = Annotated[Path, Argument(help="An audio file.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")]
 Profile = Annotated[str | None, Option(metavar="NAME", help=f"auto, {', '.join(PROFILES)}.")]
-Channel = Annotated[int | None, Option(metavar="N", help="The caller's leg: 1 is left, 2 right.")]
+Channel = Annotated[
+    int | None,
+    Option(metavar="N", help="The caller's leg: 1 is left, 2 right. The other is the agent's."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON event per line, and nothing else.")]
 FalseAccept = Annotated[
     float | None, Option(metavar="SHARE", help="A stricter share of impostor calls to accept.")

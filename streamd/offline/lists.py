@@ -12,8 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from streamd.audio import SUFFIXES, declared_seconds, is_audio_file, read_audio
+from streamd.audio import SUFFIXES, declared_seconds, is_audio_file, read_legs
 from streamd.base.errors import StreamdError
+from streamd_pipeline.frontend.echo import without_echo
+from streamd_pipeline.frontend.legs import Legs
 from streamd_pipeline.units import SAMPLE_RATE, Pcm
 
 log = logging.getLogger(__name__)
@@ -65,16 +67,29 @@ class Trial:
     change_s: float | None
 
 
-_read_file = lru_cache(maxsize=8)(read_audio)
+_read_file = lru_cache(maxsize=8)(read_legs)
 
 
 def read_clip(clip: Clip, channel: int | None = None) -> Pcm:
-    pieces = []
-    for part in clip:
-        pcm = _read_file(part.path, part.channel or channel)
-        end = len(pcm) if part.end_s == math.inf else round(part.end_s * SAMPLE_RATE)
-        pieces.append(pcm[round(part.start_s * SAMPLE_RATE) : end])
-    return np.concatenate(pieces)
+    """The caller's leg, with the agent's echo cut out where a file has both legs."""
+    return np.concatenate([without_echo(*_read_part(part, channel)) for part in clip])
+
+
+def read_call(clip: Clip, channel: int | None = None) -> Legs:
+    """Both legs as they were recorded, so that times in the call are those of the clip."""
+    parts = [_read_part(part, channel) for part in clip]
+    caller = np.concatenate([part.caller for part in parts])
+    if all(part.agent is None for part in parts):
+        return Legs(caller)
+    said = [np.zeros_like(pcm) if agent is None else agent for pcm, agent in parts]
+    return Legs(caller, np.concatenate(said))
+
+
+def _read_part(part: Part, channel: int | None) -> Legs:
+    caller, agent = _read_file(part.path, part.channel or channel)
+    end = None if part.end_s == math.inf else round(part.end_s * SAMPLE_RATE)
+    span = slice(round(part.start_s * SAMPLE_RATE), end)
+    return Legs(caller[span], None if agent is None else agent[span])
 
 
 def read_recordings(source: Path, to_enrol: bool = False) -> list[Entry]:
@@ -296,7 +311,7 @@ class _Table:
         if not match:
             return Part(path)
         if float(match[2]) >= length_s:  # the header may not know of all that the file holds
-            length_s = len(read_audio(path, 1)) / SAMPLE_RATE
+            length_s = len(read_legs(path, 1).caller) / SAMPLE_RATE
             self._files[name] = path, length_s
         if not float(match[2]) < min(float(match[3]), length_s):
             raise StreamdError(f"{text} selects nothing of a file of {length_s:.1f} s")

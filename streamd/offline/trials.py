@@ -10,7 +10,7 @@ from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
 from streamd.host.cores import on_every_core
 from streamd.models import load_profile
-from streamd.offline.lists import Clip, Entry, Trial, read_clip
+from streamd.offline.lists import Clip, Entry, Trial, read_call, read_clip
 from streamd.offline.progress import track
 from streamd_pipeline.call import Call
 from streamd_pipeline.decision.state import Decision, Policy, Reason
@@ -126,5 +126,5 @@ def _hear(
 ) -> list[Result]:
     """The audio is listened to once, whatever it claims."""
     profile, policy = _profile(settings), settings.policy
-    ticks = profile.extractor(policy.speech_gate).ticks(read_clip(clip, channel))
+    ticks = profile.extractor(policy.speech_gate).ticks(*read_call(clip, channel))
     return [judge(profile, policy, name, voiceprint, ticks) for name, voiceprint in claims]

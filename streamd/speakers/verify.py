@@ -18,7 +18,9 @@ from streamd_pipeline.units import Pcm
 from streamd_pipeline.voiceprints.watchlist import Watchlist
 
 
-def verify(settings: Settings, speaker_id: str, name: str, pcm: Pcm) -> Iterator[DecisionEvent]:
+def verify(
+    settings: Settings, speaker_id: str, name: str, pcm: Pcm, agent: Pcm | None = None
+) -> Iterator[DecisionEvent]:
     with Local(settings) as local:
         lookup = local.records.look_up(speaker_id, ())
         if lookup.reason is Reason.NOT_ENROLLED:
@@ -35,7 +37,7 @@ def verify(settings: Settings, speaker_id: str, name: str, pcm: Pcm) -> Iterator
         reporter = Reporter(name, speaker_id, profile.name, settings.valid_for_s)
         for state in (
             call.claim(own or lookup.reason or Reason.NEEDS_ENROLMENT),
-            *call.push(pcm),
+            *call.push(pcm, agent),
         ):
             yield reporter.event(state)
         last = reporter.event(call.finish(), "end")

@@ -63,6 +63,10 @@ class Chunker:
         self._hop, self._size = hop, hop + overlap
         self._left: Pcm = np.empty(0, np.int16)
 
+    @property
+    def waiting_samples(self) -> int:
+        return len(self._left)
+
     def push(self, pcm: Pcm) -> list[Pcm]:
         left = np.concatenate([self._left, pcm]) if len(self._left) else pcm.copy()
         starts = range(0, len(left) - self._size + 1, self._hop)

@@ -32,6 +32,9 @@ _TONE_SHARE = 0.985
 _FRAME_BYTES = 2 * FRAME_SAMPLES
 _LOWEST_TONE_BIN = int(np.searchsorted(BIN_HZ, 330))
 
+Marks = NDArray[np.bool_]
+"""One for each frame of a tick."""
+
 
 class Gated(NamedTuple):
     voice: Pcm
@@ -50,20 +53,28 @@ class Gate:
         self._vad = webrtcvad.Vad(1)
         self._levels = np.full(_HISTORY_FRAMES, -np.inf)
 
-    def push(self, tick: Pcm, power: Floats, echo_db: float | None = None) -> Gated:
-        """`power` is from `tick_spectra`. A sound that stays under `echo_db` is someone else's."""
+    def push(
+        self, tick: Pcm, power: Floats, echo_db: float | None = None, echo: Marks | None = None
+    ) -> Gated:
+        """`power` is from `tick_spectra`. A sound that stays under `echo_db` is someone else's.
+
+        `echo` marks the frames that are known to be the agent's.
+        """
         if not len(power):
             return _NOTHING
-        keep, tones, raised, peak_db = _by_level(tick, power, self._levels)
+        keep, unwanted, raised, peak_db = _by_level(tick, power, self._levels)
         if peak_db < (_INAUDIBLE_DB if echo_db is None else echo_db):
             return _NOTHING
+        if echo is not None:
+            keep &= ~echo
+            unwanted |= echo
         data, is_speech = raised.tobytes(), self._vad.is_speech
         for index in range(len(keep)):
             frame = data[index * _FRAME_BYTES : (index + 1) * _FRAME_BYTES]
             if not is_speech(frame, SAMPLE_RATE, FRAME_SAMPLES):
                 keep[index] = False
         voice = _joined(tick, keep, True)
-        return Gated(voice, _joined(tick, tones, False)) if len(voice) else _NOTHING
+        return Gated(voice, _joined(tick, unwanted, False)) if len(voice) else _NOTHING
 
 
 def tick_spectra(ticks: Sequence[Pcm]) -> list[Floats]:
@@ -73,9 +84,7 @@ def tick_spectra(ticks: Sequence[Pcm]) -> list[Floats]:
 
 
 @njit(cache=True, nogil=True)
-def _by_level(
-    tick: Pcm, power: Floats, history: Floats
-) -> tuple[NDArray[np.bool_], NDArray[np.bool_], Pcm, float]:
+def _by_level(tick: Pcm, power: Floats, history: Floats) -> tuple[Marks, Marks, Pcm, float]:
     """Which frames to keep, which are tones, all at webrtcvad's level, and the recent peak."""
     count = len(power)
     first = _HISTORY_FRAMES - count
@@ -133,7 +142,7 @@ def _is_tone(power: Floats) -> bool:
 
 
 @njit(cache=True, nogil=True)
-def _joined(tick: Pcm, marks: NDArray[np.bool_], wanted: bool) -> Pcm:
+def _joined(tick: Pcm, marks: Marks, wanted: bool) -> Pcm:
     """The frames whose mark is the one `wanted`."""
     joined, size = np.empty_like(tick), 0
     for index in range(len(marks)):

@@ -3,7 +3,9 @@
 import numpy as np
 
 from streamd_pipeline.frontend.blocks import Block, Blocker
+from streamd_pipeline.frontend.echo import EchoFinder, without_frames
 from streamd_pipeline.frontend.gate import Gate
+from streamd_pipeline.frontend.legs import Legs
 from streamd_pipeline.units import BLOCK_S, SAMPLE_RATE, TICK_SAMPLES, Floats, Pcm
 
 _PAUSE_TICKS = 3
@@ -14,28 +16,34 @@ _FORGET_LEVEL_TICKS = 120 * SAMPLE_RATE // TICK_SAMPLES
 class SpeechFinder:
     """The gate picks frames for a block, which the detector's odds may show to be music or noise.
 
-    Without the gate all audio counts, as in Thévenaz's paper.
+    Without the gate all audio but known echo counts, as in Thévenaz's paper.
     """
 
     def __init__(self, is_gated: bool) -> None:
         self._is_gated = is_gated
         self._gate, self._blocker = Gate(), Blocker()
+        self._echo: EchoFinder | None = None
         self._audio: list[Pcm] = []
         self._silent_ticks = self._ticks_without_speech = 0
         self._samples = 0
         self._lately = 0.0  # above zero in a run of speech, below it in a run of other sound
         self._caller_db: float | None = None
 
-    def push(self, tick: Pcm, power: Floats) -> list[Block]:
+    def push(self, tick: Legs, power: Floats) -> list[Block]:
         """At most one, since a tick is shorter than a block."""
-        self._samples += len(tick)
+        pcm, echo = tick.caller, None
+        self._samples += len(pcm)
+        if tick.agent is not None:
+            self._echo = self._echo or EchoFinder()
+            echo = self._echo.push(power, tick.agent)
         if not self._is_gated:
-            return self._callers(self._blocker.push(tick))
+            kept = pcm if echo is None else without_frames(pcm, echo)
+            return self._callers(self._blocker.push(kept))
         self._ticks_without_speech += 1
         if self._ticks_without_speech == _FORGET_LEVEL_TICKS:
             self._caller_db = None  # perhaps the caller has become quieter
         echo_db = None if self._caller_db is None else self._caller_db - _ECHO_DB
-        voice, audio = self._gate.push(tick, power, echo_db)
+        voice, audio = self._gate.push(pcm, power, echo_db, echo)
         if len(voice):
             self._silent_ticks = 0
             self._audio.append(audio)

@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numba import njit
 
-from streamd_pipeline.frontend.blocks import Block, Chunker
+from streamd_pipeline.frontend.blocks import Block
 from streamd_pipeline.frontend.detector import ORDINARY, Detection, Detector
 from streamd_pipeline.frontend.gate import tick_spectra
+from streamd_pipeline.frontend.legs import Legs, TickCutter
 from streamd_pipeline.frontend.repeats import Repeats
 from streamd_pipeline.frontend.spectrum import BANDS
 from streamd_pipeline.frontend.speech import SpeechFinder
@@ -34,7 +35,7 @@ class Extractor:
     def __init__(self, scorers: Mapping[str, Scorer], detector: Detector | None) -> None:
         """Without a detector there is no gate either."""
         self.scorers, self.detector = scorers, detector
-        self.chunker, self.finder = Chunker(TICK_SAMPLES), SpeechFinder(detector is not None)
+        self.chunker, self.finder = TickCutter(), SpeechFinder(detector is not None)
         self._observers = {name: scorer.observer() for name, scorer in scorers.items()}
         self._repeats = Repeats()
 
@@ -46,22 +47,24 @@ class Extractor:
         observed = _observed(speech, failures)
         if failures:
             raise failures[self]
-        return Tick(len(tick), [block for _, block in observed])
+        return Tick(len(tick.caller), [block for _, block in observed])
 
-    def push(self, pcm: Pcm) -> Iterator[Tick]:
+    def push(self, pcm: Pcm, agent: Pcm | None = None) -> Iterator[Tick]:
+        """`agent` is the agent's leg, of the same length. It serves only to leave out its echo."""
         for start in range(0, len(pcm), _STRIDE_SAMPLES):
-            ticks = extract({self: pcm[start : start + _STRIDE_SAMPLES]})[self]
+            part = slice(start, start + _STRIDE_SAMPLES)
+            ticks = extract({self: Legs(pcm[part], None if agent is None else agent[part])})[self]
             if isinstance(ticks, Exception):
                 raise ticks
             yield from ticks
 
-    def ticks(self, pcm: Pcm) -> list[Tick]:
+    def ticks(self, pcm: Pcm, agent: Pcm | None = None) -> list[Tick]:
         """A whole recording, for several calls to hear."""
-        return [*self.push(pcm), self.flush()]
+        return [*self.push(pcm, agent), self.flush()]
 
-    def whole(self, pcm: Pcm) -> Iterator[SpeechBlock]:
+    def whole(self, pcm: Pcm, agent: Pcm | None = None) -> Iterator[SpeechBlock]:
         """The speech in a recording that is already complete."""
-        for tick in self.push(pcm):
+        for tick in self.push(pcm, agent):
             yield from tick.blocks
         yield from self.flush().blocks
 
@@ -108,15 +111,15 @@ class _Failures(dict[Extractor, Exception]):
             return self.each(lambda _, item: (item, next(iter(work([item])))), items)
 
 
-def extract(audio: Mapping[Extractor, Pcm]) -> dict[Extractor, list[Tick] | Exception]:
+def extract(audio: Mapping[Extractor, Legs]) -> dict[Extractor, list[Tick] | Exception]:
     """For extractors that share their models. Each gets just what it would have got alone.
 
     They pass through each stage together, while its code and its weights are in the cache.
     One whose audio raised an exception gets that in place of its ticks.
     """
     failures = _Failures()
-    rounds: list[dict[Extractor, Pcm]] = []
-    for extractor, cut in failures.each(lambda to, pcm: to.chunker.push(pcm), audio.items()):
+    rounds: list[dict[Extractor, Legs]] = []
+    for extractor, cut in failures.each(lambda to, legs: to.chunker.push(legs), audio.items()):
         for number, piece in enumerate(cut):
             if number == len(rounds):
                 rounds.append({})
@@ -134,8 +137,10 @@ def extract(audio: Mapping[Extractor, Pcm]) -> dict[Extractor, list[Tick] | Exce
     return {**ticks, **failures}
 
 
-def _gated(pieces: Mapping[Extractor, Pcm], failures: _Failures) -> list[tuple[Extractor, Block]]:
-    spectra = failures.together(tick_spectra, list(pieces.items()))
+def _gated(pieces: Mapping[Extractor, Legs], failures: _Failures) -> list[tuple[Extractor, Block]]:
+    spectra = failures.together(
+        lambda ticks: tick_spectra([tick.caller for tick in ticks]), list(pieces.items())
+    )
     found = failures.each(lambda extractor, both: extractor.finder.push(*both), spectra)
     return [(extractor, block) for extractor, blocks in found for block in blocks]
 
