@@ -144,7 +144,7 @@ class _CrossValidation:
                 parts |= identity.fit_identity(self._profile, others)
         if self._profile.networks:
             examples = identity.anchored_examples(*self._all())
-            self.parts |= identity.fit_anchored(self._profile, examples)
+            self.parts |= identity.fit_anchored(examples)
 
     def play(self, folds: Sequence[Fold], is_labelled: bool) -> tuple[list[Peaks], list[Peaks]]:
         """Impostors' calls, and genuine ones."""

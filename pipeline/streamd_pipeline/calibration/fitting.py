@@ -34,7 +34,6 @@ def fit_fusion(
     truths: NDArray[np.bool_],
     names: Sequence[str],
     scores: Collection[str] = (),
-    restraint: float = 1,
 ) -> Arrays:
     """Minimises the cross-entropy with both classes at the same weight, which gives a ratio.
 
@@ -48,12 +47,10 @@ def fit_fusion(
     signs = np.where(truths, 1.0, -1.0)
     # The columns are the sum, which the units scale, and the units. There are many trials but few
     # speakers, so the units are held back more.
-    ridge = np.full((len(names) + 1, 1 + _UNITS), restraint * _UNIT_RIDGE)
+    ridge = np.full((len(names) + 1, 1 + _UNITS), _UNIT_RIDGE)
     ridge[:, 0], ridge[-1] = _SUM_RIDGE, 0
     ridge[[place for place, name in enumerate(names) if name in scores], 1:] *= 10
-    ridges = np.concatenate(
-        [ridge.ravel(), np.repeat([restraint * _UNIT_RIDGE, _SCALE_RIDGE], _UNITS)]
-    )
+    ridges = np.concatenate([ridge.ravel(), np.repeat([_UNIT_RIDGE, _SCALE_RIDGE], _UNITS)])
     is_free = np.ones(len(ridges))
     is_free[-_UNITS:] = bool(scores)
 

@@ -20,6 +20,8 @@ from streamd_pipeline.units import CHUNK_BLOCKS, Arrays, Floats
 _PAIRS, _SAME_SITTING, _FALSE_CHANGES = 2400, 0.2, 0.35
 _LENGTHS = (6, 12, 18, 30, 54, 90)
 _ANCHORED_BLOCKS, _LATEST_BLOCKS = 54, 24
+_CLEAN_NATS = 2.1
+"""Few real calls have more contrast, so past it a fusion would learn from strangers alone."""
 
 
 class Example(NamedTuple):
@@ -122,31 +124,30 @@ def fit_identity(profile: Profile, examples: Sequence[Example]) -> dict[str, Arr
         if LargeNetwork.name in profile.networks:
             # The small network mistakes very clean voices for each other, and the large does not.
             names.remove("least_contrast")
-        return {"identity": _fit(profile, examples, names, scores)}
+        return {"identity": _fit(examples, names, scores)}
     if scores:
-        return {"identity": _fit(profile, examples, [*CONDITION_INPUTS, *scores], scores)}
+        return {"identity": _fit(examples, [*CONDITION_INPUTS, *scores], scores)}
     truths = np.array([example.is_genuine for example in examples])
     distances = np.array([[example.inputs[name] for name in FUSED] for example in examples])
     weights = fit_fisher(distances[truths], distances[~truths])
     for example, value in zip(examples, distances @ weights, strict=True):
         example.inputs["fisher"] = value
-    identity = _fit(profile, examples, [*CONDITION_INPUTS, "fisher"], ["fisher"])
+    identity = _fit(examples, [*CONDITION_INPUTS, "fisher"], ["fisher"])
     return {"fisher": {"weights": weights}, "identity": identity}
 
 
-def fit_anchored(profile: Profile, examples: Sequence[Example]) -> dict[str, Arrays]:
+def fit_anchored(examples: Sequence[Example]) -> dict[str, Arrays]:
     if len({example.is_genuine for example in examples}) < 2:
         return {}
     of_lines = ("log_mean_cepstrum", "log_histogram", "unequal_contrast", "level_gap")
     names = ["llr", "shortness", *(f"anchor_{n}" for n in ("llr", "enrolled_shortness", *of_lines))]
     names += [name for name in examples[0].inputs if name.startswith("traits_")]
-    return {"anchored": _fit(profile, examples, names)}
+    return {"anchored": _fit(examples, names)}
 
 
-def _fit(
-    profile: Profile, examples: Sequence[Example], names: Sequence[str], scores: Sequence[str] = ()
-) -> Arrays:
-    # With the small network alone, the units lean on the conditions and go astray on odd lines.
-    restraint = 1.6 if profile.networks and LargeNetwork.name not in profile.networks else 1
-    truths = np.array([example.is_genuine for example in examples])
-    return fit_fusion([example.inputs for example in examples], truths, names, scores, restraint)
+def _fit(examples: Sequence[Example], names: Sequence[str], scores: Sequence[str] = ()) -> Arrays:
+    inputs = [
+        example.inputs | {"least_contrast": min(example.inputs["least_contrast"], _CLEAN_NATS)}
+        for example in examples
+    ]
+    return fit_fusion(inputs, np.array([example.is_genuine for example in examples]), names, scores)

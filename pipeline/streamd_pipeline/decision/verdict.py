@@ -44,7 +44,11 @@ def decide(
     llr, margin = evidence.llr, allowance(evidence, tuning)
     if llr >= thresholds.accept + margin:
         return Decision.ACCEPT
-    if not evidence.may_be_echo and llr <= (thresholds.reject_anchored if evidence.is_anchored else thresholds.reject) - margin:
+    if (
+        not evidence.may_be_echo
+        and llr
+        <= (thresholds.reject_anchored if evidence.is_anchored else thresholds.reject) - margin
+    ):
         return Decision.REJECT
     if previous is Decision.ACCEPT and llr >= thresholds.accept * tuning.keep_share:
         return Decision.ACCEPT

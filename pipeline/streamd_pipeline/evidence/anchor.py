@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.claim import Claim
 from streamd_pipeline.scoring.scorer import Scores
@@ -31,10 +33,11 @@ class Anchor:
 
 
 def blend(own_llr: float, anchored_llr: float, anchor_llr: float, even_nats: float) -> float:
-    """The anchored ratio takes the anchor for the claimed person, so it counts as far as that holds.
+    """The anchored ratio holds if the anchor is the claimed person, and the voice's own if not.
 
-    At an `anchor_llr` of `even_nats` it counts half. Being like the anchor makes a voice no surer than the two of them are on their own.
+    At an `anchor_llr` of `even_nats` they weigh the same. Being like the anchor makes a voice no
+    surer than the two of them are on their own.
     """
-    trust = 1 / (1 + math.exp(even_nats - anchor_llr))
-    together = math.log(math.exp(own_llr) + math.exp(anchor_llr))
-    return min(own_llr + trust * (anchored_llr - own_llr), together)
+    trust = anchor_llr - even_nats
+    mixed = np.logaddexp(trust + anchored_llr, own_llr) - np.logaddexp(trust, 0)
+    return float(min(mixed, np.logaddexp(own_llr, anchor_llr)))

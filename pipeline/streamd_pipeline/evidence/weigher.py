@@ -55,7 +55,14 @@ class Weigher:
         if not caller or caller not in self._scores or caller.sums.fault is not None:
             return None
         score = self._scores[caller]
-        return Evidence(score.llr, score.new_seconds, self.looks, score.is_anchored, self.floor.may_be_echo, score.holder)
+        return Evidence(
+            score.llr,
+            score.new_seconds,
+            self.looks,
+            score.is_anchored,
+            self.floor.may_be_echo,
+            score.holder,
+        )
 
     def claim(
         self, holders: Mapping[str | None, Claim], own_agents: frozenset[str] = frozenset()

@@ -73,7 +73,7 @@ class Floor:
             self._echo_nats = self._echo_odds(speaking.sums, run_s, self._spoken_before_s > 0)
             if self._echo_nats < 0:
                 self._taken_s.setdefault(speaking, self._run_start_s)
-            if self._echo_nats < SURE:
+            if self._echo_nats < self._tuning.doubt_nats:
                 self._sure.add(speaking)
         self._choose_caller()
         if not self.is_caller_speaking:
@@ -92,12 +92,19 @@ class Floor:
     def _echo_odds(self, sums: Sums, run_s: float, has_returned: bool) -> float:
         """The log odds that speech is echo, given how faint it is and how long it has gone on."""
         tuning = self._tuning
-        louder = [self._presence_db(v.sums) for v in self._taken_s if v.sums is not sums and v.agent_nats < 0]
+        louder = [
+            self._presence_db(v.sums)
+            for v in self._taken_s
+            if v.sums is not sums and v.agent_nats < 0
+        ]
         under_db = (louder[-1] if louder else tuning.usual_db) - self._presence_db(sums)
         # A faint voice that has given way to the caller before is taking turns with them.
-        prior = RET if has_returned and louder else 0
-        return prior + (under_db - tuning.echo_db) / tuning.echo_db_per_nat - (run_s / tuning.turn_s) ** 2
+        prior = -tuning.newcomer_nats if has_returned and louder else 0
+        return (
+            prior
+            + (under_db - tuning.echo_db) / tuning.echo_db_per_nat
+            - (run_s / tuning.turn_s) ** 2
+        )
 
     def _presence_db(self, sums: Sums) -> float:
         return sums.peak_db + self._tuning.contrast_db * sums.contrast
-SURE,RET=-2,2
