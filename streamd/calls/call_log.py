@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -18,16 +20,24 @@ _MOST_UNWRITTEN, _BATCH = 100_000, 5000
 class CallLog:
     def __init__(self, store: AsyncStore) -> None:
         self._store, self._flushing = store, asyncio.Lock()
-        self._unwritten: deque[tuple[AuditEvent, int]] = deque()
-        """Each with the serial of the voiceprint whose expiry the call puts off, or 0."""
+        self._unwritten: deque[tuple[AuditEvent, list[int]]] = deque()
+        """Each with the serials of the voiceprints whose expiry the call puts off."""
         self.is_failing = False
 
     def add(
-        self, last: DecisionEvent, actor: str, model: str, speaker: SpeakerLookup | None
+        self,
+        last: DecisionEvent,
+        actor: str,
+        model: str,
+        speaker: SpeakerLookup | None,
+        holders: Sequence[str | None],
     ) -> None:
-        serial = speaker.serial if speaker and not speaker.reason and renews(last) else 0
+        """`holders` are those who were accepted, the latest last. None is the first holder."""
+        stored = speaker.serials if speaker and not speaker.reason and renews(last) else {}
+        serials = [stored[holder] for holder in holders if holder in stored]
+        event = replace(outcome_of(last, actor, model), holder=holders[-1] if holders else None)
         if len(self._unwritten) < _MOST_UNWRITTEN:
-            self._unwritten.append((outcome_of(last, actor, model), serial))
+            self._unwritten.append((event, serials))
 
     async def flush(self) -> None:
         """If this fails, the outcomes wait for the next try."""
@@ -43,7 +53,7 @@ class CallLog:
                     self._unwritten.popleft()
 
 
-def _write(batch: list[tuple[AuditEvent, int]], t: Transaction) -> None:
+def _write(batch: list[tuple[AuditEvent, list[int]]], t: Transaction) -> None:
     # An earlier try may have been committed, with only its answer lost.
     rights.record(t, *rights.unrecorded(t, [event for event, _ in batch]))
-    voices.note_accepted(t, {serial for _, serial in batch if serial})
+    voices.note_accepted(t, {serial for _, serials in batch for serial in serials})

@@ -1,8 +1,11 @@
 """Enrolment from a live call: gathers its speech, and tells the feed how far it has come."""
 
 import asyncio
+import logging
 import time
 from functools import partial
+
+from msgspec.structs import replace
 
 from streamd.base.errors import StreamdError
 from streamd.calls.async_store import AsyncStore
@@ -10,11 +13,14 @@ from streamd.calls.feed import Feed
 from streamd.calls.live_call import LiveCall
 from streamd.calls.registry import Calls
 from streamd.calls.workers import Workers
-from streamd.speakers.records import STILL_ACCEPTED
+from streamd.speakers.records import STILL_ACCEPTED, erases, person_of
+from streamd.store.rights import AuditEvent
 from streamd.wire.events import DecisionEvent, EnrolmentEvent, timestamp
-from streamd.wire.requests import Enroll
+from streamd.wire.requests import OK, Delete, Enroll, OptOut, Reply
 from streamd.worker.messages import AnswerRequest
 from streamd_pipeline.units import SAMPLE_RATE
+
+log = logging.getLogger(__name__)
 
 _IN_DOUBT = ("not_enough_speech", "inconclusive", "overloaded")
 _UNNOTICED_BYTES = 5 * 2 * SAMPLE_RATE
@@ -26,45 +32,68 @@ class Enrolments:
         self._calls, self._workers, self._store, self._feed = calls, workers, store, feed
         self.tasks: dict[asyncio.Task[None], _SpeechCollector] = {}
 
-    def is_enrolling(self, speaker_id: str) -> bool:
-        return any(each.request.speaker_id == speaker_id for each in self.tasks.values())
+    def is_enrolling(self, erasure: Delete) -> bool:
+        return any(erases(erasure, each.request) for each in self.tasks.values())
 
-    def abandon(self, speaker_id: str, error: StreamdError) -> None:
-        """Stops collecting this speaker's speech, and drops what there is."""
+    def abandon(self, erasure: Delete | OptOut, error: StreamdError) -> None:
+        """Stops collecting the speech of whoever is erased, and drops what there is."""
         for collector in self.tasks.values():
-            if collector.request.speaker_id == speaker_id:
+            if erases(erasure, collector.request):
                 collector.abandon(error)
 
     async def begin(self, request: Enroll, actor: str) -> EnrolmentEvent:
         """Only speech from now on is used."""
         assert request.call_id
         asked, live = time.time(), self._calls.get(request.call_id)
-        present = await self._store.read(partial(self._store.records.allow, request=request))
-        needs_accept = bool(present) and not request.override
-        if not present:
-            request = Enroll(request.speaker_id, consent=request.consent, call_id=request.call_id)
-        state = await live.still_going()
-        if live.on_speech:
-            raise StreamdError(f"call {request.call_id!r} is being enrolled from", "conflict")
-        if refusal := _refusal(state, request, ("match",) if needs_accept else None):
-            raise refusal
-        collector = _SpeechCollector(
-            live, request, needs_accept, self._calls.settings.enrol_s, self._feed
-        )
+        try:
+            collector = await self._listen(request, live)
+        except StreamdError as error:
+            await self._note_refusal(request, actor, asked, error)
+            raise
         task = asyncio.create_task(self._finish(collector, actor, asked))
         self.tasks[task] = collector
         task.add_done_callback(self.tasks.pop)
         return collector.report("listening")
 
+    async def _listen(self, request: Enroll, live: LiveCall) -> "_SpeechCollector":
+        account = await self._store.read(partial(self._store.records.allow, request=request))
+        is_present = request.holder in account.voices
+        needs_accept = is_present and not request.override
+        if not is_present and not (account.voices and request.holder is None):
+            request = replace(request, replace=False)  # not one that is enrolled meanwhile
+        state = await live.still_going()
+        if live.on_speech:
+            raise StreamdError(f"call {request.call_id!r} is being enrolled from", "conflict")
+        if refusal := _refusal(state, request, ("match",) if needs_accept else None):
+            raise refusal
+        needed_s = self._calls.settings.enrol_s
+        return _SpeechCollector(live, request, needs_accept, needed_s, self._feed)
+
     async def _finish(self, collector: "_SpeechCollector", actor: str, asked: float) -> None:
         try:
-            message = AnswerRequest(collector.request, [await collector.speech], actor, asked)
+            speech = await collector.speech
+        except StreamdError as error:
+            await self._note_refusal(collector.request, actor, asked, error)
+            collector.report("refused", error)
+            return
+        try:  # the worker notes its own refusals
+            message = AnswerRequest(collector.request, [speech], actor, asked)
             reply = await self._workers.enrolling.ask(message)
         except StreamdError as error:
             collector.report("refused", error)
         else:
             collector.speech_s = reply.speech_s or 0
-            collector.report("enrolled")
+            collector.report("enrolled", reply=reply)
+
+    async def _note_refusal(
+        self, request: Enroll, actor: str, asked: float, error: StreamdError
+    ) -> None:
+        event = AuditEvent("refuse", actor, call_id=request.call_id, outcome=error.code)
+        try:
+            note = partial(self._store.records.note_refusal, request, event, asked)
+            await self._store.run_writing(note)
+        except StreamdError as failure:
+            log.error("a refused enrolment is missing from the audit trail: %s", failure)
 
 
 class _SpeechCollector:
@@ -78,7 +107,9 @@ class _SpeechCollector:
         live.on_speech = self._hear
         live.closed.add_done_callback(self._end)
 
-    def report(self, state: str, error: StreamdError | None = None) -> EnrolmentEvent:
+    def report(
+        self, state: str, error: StreamdError | None = None, reply: Reply = OK
+    ) -> EnrolmentEvent:
         event = EnrolmentEvent(
             call_id=self._live.latest.call_id,
             speaker_id=self.request.speaker_id,
@@ -88,6 +119,10 @@ class _SpeechCollector:
             needed_s=self._needed_s,
             error=error.code if error else None,
             message=str(error) if error else None,
+            holder=self.request.holder,
+            warning=reply.warning,
+            other_ids=reply.other_ids,
+            voice_changed=reply.voice_changed,
         )
         self._feed.publish(event)
         return event
@@ -127,9 +162,11 @@ def _refusal(
 ) -> StreamdError | None:
     if state.watchlist_hit:
         return StreamdError("the voice is on the watchlist", "watchlist")
-    if reasons and (state.speaker_id != request.speaker_id or state.reason not in reasons):
+    is_other_holder = state.decision == "accept" and state.holder != request.holder
+    is_theirs = state.speaker_id == request.speaker_id and not is_other_holder
+    if reasons and not (is_theirs and state.reason in reasons):
         message = (
-            f"to change the voiceprint of {request.speaker_id!r}, the call must be accepted as "
+            f"to change the voiceprint of {person_of(request)}, the call must be accepted as "
             "theirs, or else an override be given"
         )
         return StreamdError(message, "not_accepted")

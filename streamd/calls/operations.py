@@ -16,7 +16,8 @@ from streamd.calls.registry import Calls
 from streamd.calls.store_sync import StoreSync
 from streamd.calls.voice_jobs import VoiceJobs
 from streamd.host.access import Sender
-from streamd.speakers.records import DELETED_MEANWHILE, SpeakerLookup
+from streamd.speakers.answers import answer
+from streamd.speakers.records import DELETED_MEANWHILE, SpeakerLookup, person_of
 from streamd.wire import requests
 from streamd.wire.events import DecisionEvent, Heartbeat
 from streamd.wire.requests import OK, Reply, Request
@@ -25,6 +26,7 @@ from streamd_pipeline.decision.state import Reason
 log = logging.getLogger(__name__)
 
 _BURST_S = 10
+_LIST_CHANGES = requests.Watch, requests.Unwatch, requests.AddAgent, requests.RemoveAgent
 
 
 @dataclass
@@ -91,10 +93,10 @@ class Operations:
                 return self._enrol_live(request, actor)
             case requests.Identify():
                 return self.jobs.submit(request, audio, actor, asked)
-            case requests.Enroll() | requests.Watch():
+            case requests.Enroll() | requests.Watch() | requests.AddAgent():
                 return self._store_voice(request, self.jobs.submit(request, audio, actor, asked))
-            case requests.Speakers() | requests.Watchlist() | requests.Show() | requests.Audit():
-                return self._read_records(request, actor)
+        if isinstance(request, requests.ListRequest | requests.Show | requests.Audit):
+            return self._read_records(request, actor)
         return self._change_records(request, actor)
 
     def refusal(self, error: Exception) -> Reply:
@@ -125,21 +127,22 @@ class Operations:
     async def _read_records(self, request: Request, actor: str) -> Reply:
         if isinstance(request, requests.Audit):
             await self._flush_call_log()
-        return await self.store.run_reading(partial(self.store.records.answer, request, actor))
+        return await self.store.run_reading(partial(answer, self.store.records, request, actor))
 
     async def _change_records(self, request: Request, actor: str) -> Reply:
         is_storing = self.jobs.is_storing(request)
         if isinstance(request, requests.Delete):
-            is_storing |= self.enrolments.is_enrolling(request.speaker_id)
+            is_storing |= self.enrolments.is_enrolling(request)
         if isinstance(request, requests.Export | requests.Delete):
             await self._flush_call_log()
-        answer = partial(self.store.records.answer, request, actor, is_being_stored=is_storing)
-        reply = await self.store.run_writing(answer)
+        change = partial(answer, self.store.records, request, actor, is_storing)
+        reply = await self.store.run_writing(change)
         match request:
-            case requests.Delete(name):
-                self.enrolments.abandon(name, StreamdError(DELETED_MEANWHILE, "conflict"))
-            case requests.OptOut(name):
-                self.enrolments.abandon(name, StreamdError(f"{name!r} has opted out", "opted_out"))
+            case requests.Delete():
+                self.enrolments.abandon(request, StreamdError(DELETED_MEANWHILE, "conflict"))
+            case requests.OptOut():
+                refusal = StreamdError(f"{person_of(request)} has opted out", "opted_out")
+                self.enrolments.abandon(request, refusal)
         await self._put_in_force(request)
         return reply
 
@@ -151,7 +154,7 @@ class Operations:
         """A change in the store is acknowledged only once it holds for this node's calls."""
         try:
             judged = await self.sync.update_calls()
-            if isinstance(request, requests.Watch | requests.Unwatch):
+            if isinstance(request, _LIST_CHANGES):
                 await self.sync.update_watchlist()
                 judged += self.calls.recheck_accepted()
         except StreamdError as error:
@@ -159,7 +162,7 @@ class Operations:
             match request:
                 case requests.Delete(name) | requests.OptOut(name) | requests.Enroll(name):
                     judged = self.calls.review({name: SpeakerLookup(Reason.UNAVAILABLE)})
-                case requests.Watch(name):
+                case requests.Watch(name) | requests.AddAgent(name):
                     message = f"{name!r} was stored, but calls may not be checked against it yet"
                     raise StreamdError(f"{message}: {error}", "internal") from None
                 case _:

@@ -19,6 +19,7 @@ from streamd.calls.worker_process import WorkerProcess
 from streamd.calls.workers import Workers
 from streamd.host.cores import cores
 from streamd.speakers.records import SpeakerLookup
+from streamd.store.person import Person
 from streamd.wire.events import DecisionEvent
 from streamd.wire.reporter import Reporter
 from streamd_pipeline.decision.state import Alarms, Reason, State
@@ -63,6 +64,8 @@ class Calls:
         self.is_closing, self._next_retry = False, 0.0
         self._contexts: dict[LiveCall, _CallContext] = {}  # until their last event is out
         self._expected: dict[str, _CallContext] = {}  # oldest first
+        self._accepted: dict[str, list[Person]] = {}
+        """By call id: who has been accepted on its present stream, the latest last."""
         self._by_worker: Counter[WorkerProcess] = Counter()
         workers.on_death = self._fail_calls_of
 
@@ -199,6 +202,10 @@ class Calls:
         await asyncio.sleep(0)
 
     def announce(self, event: DecisionEvent) -> None:
+        if event.decision == "accept" and event.speaker_id:
+            person = Person(event.speaker_id, event.holder)
+            earlier = self._accepted.get(event.call_id, ())
+            self._accepted[event.call_id] = [*(p for p in earlier if p != person), person]
         self._feed.publish(event)
         self.metrics.decided(event)
 
@@ -245,9 +252,10 @@ class Calls:
         self._retire(event.call_id)
         self._by_worker -= Counter([live.worker])
         self.load.calls[live.profile.name] -= 1
-        self._call_log.add(
-            event, self._contexts.pop(live).actor, live.profile.version, live.speaker
-        )
+        accepted = self._accepted.pop(event.call_id, ())
+        holders = [person.holder for person in accepted if person.speaker_id == event.speaker_id]
+        actor = self._contexts.pop(live).actor
+        self._call_log.add(event, actor, live.profile.version, live.speaker, holders)
         log.debug("call %r ended by %s as %s", event.call_id, live.ended_by, event.decision)
 
     def _fail_calls_of(self, worker: WorkerProcess) -> None:

@@ -9,14 +9,17 @@ from streamd.base.errors import StreamdError
 from streamd.calls.async_store import AsyncStore
 from streamd.calls.registry import Calls
 from streamd.calls.voice_loader import VoiceLoader
-from streamd.calls.workers import Workers
+from streamd.calls.workers import ListUpdate, Workers
 from streamd.store import claims, voices
 from streamd.store.vault import Transaction
 from streamd.store.voices import DamagedRow, Kind, Opened, Voice
 from streamd.wire import requests
 from streamd.wire.events import DecisionEvent
+from streamd.worker.messages import UpdateAgents, UpdateWatchlist
 
 log = logging.getLogger(__name__)
+
+_LISTS: dict[Kind, ListUpdate] = {Kind.WATCHED: UpdateWatchlist, Kind.AGENT: UpdateAgents}
 
 
 class StoreSync:
@@ -26,15 +29,16 @@ class StoreSync:
         self, store: AsyncStore, loader: VoiceLoader, calls: Calls, workers: Workers
     ) -> None:
         self._store, self._loader, self._calls, self._workers = store, loader, calls, workers
-        # Two locks, so that an opt-out never waits while a watchlist voice is rebuilt.
-        self._calls_lock, self._watchlist_lock = asyncio.Lock(), asyncio.Lock()
+        # Two locks, so that an opt-out never waits while a listed voice is rebuilt.
+        self._calls_lock, self._lists_lock = asyncio.Lock(), asyncio.Lock()
         self._latest_change = self._last_claim = 0
         self._calls_at: int | None = None
-        self._watchlist_at: int | None = None
+        self._lists_at: int | None = None
         self._search_at = 0
-        self._watched: dict[str, int] = {}  # the serials of the voices that the workers have
+        self._listed: dict[Kind, dict[str, int]] = {kind: {} for kind in _LISTS}
+        """The serials of the voices that the workers have."""
         self.is_failing = False
-        """Whether the last try to bring the watchlist up to date failed."""
+        """Whether the last try to bring the watchlist and the agents up to date failed."""
 
     async def share(self, claim: requests.Claim, actor: str) -> None:
         """Every node takes claims from the store, this one too, so that all see one order."""
@@ -64,15 +68,15 @@ class StoreSync:
             return judged
 
     async def update_watchlist(self) -> None:
-        """As of the last `update_calls`. One voice that cannot be loaded holds up no other."""
-        async with self._watchlist_lock:
-            if (change := self._latest_change) != self._watchlist_at:
+        """And the agents, as of the last `update_calls`. A voice that fails holds up no other."""
+        async with self._lists_lock:
+            if (change := self._latest_change) != self._lists_at:
                 try:
-                    await self._load_watchlist()
+                    await self._load_lists()
                 except Exception:
                     self.is_failing = True
                     raise
-                self._watchlist_at, self.is_failing = change, False
+                self._lists_at, self.is_failing = change, False
 
     async def update_search(self) -> None:
         """Takes erased voices out of the enrolling worker's memory."""
@@ -80,40 +84,46 @@ class StoreSync:
             await self._workers.refresh_search()
             self._search_at = change
 
-    async def _load_watchlist(self) -> None:
-        models, known = self._workers.models, dict(self._watched)
+    async def _load_lists(self) -> None:
+        models, failure = self._workers.models, None
+        lacking = [each for kind in _LISTS for each in await self._send_changes(kind, models)]
+        for voice, opened in lacking:
+            try:
+                await self._complete(voice, opened, models)
+            except StreamdError as error:
+                failure = error
+        if failure:
+            raise failure
+
+    async def _send_changes(self, kind: Kind, models: set[str]) -> list[tuple[Voice, Opened]]:
+        """Returns the new voices that lack a part."""
+        known = self._listed[kind]
 
         def read(t: Transaction) -> tuple[set[str], list[tuple[Voice, Opened]]]:
-            found = voices.where(t, Kind.WATCHED)
+            found = voices.where(t, kind)
             new = [voice for voice in found if known.get(voice.id) != voice.serial]
             gone = known.keys() - {voice.id for voice in found}
             return gone, [(voice, voices.open_parts(t, voice, models)) for voice in new]
 
         gone, new = await self._store.read(read)
         if gone or new:
-            self._workers.update_watchlist({voice.id: got.parts for voice, got in new}, gone)
-        self._watched = {name: serial for name, serial in known.items() if name not in gone}
-        self._watched |= {v.id: v.serial for v, got in new if len(got.parts) == len(models)}
-        failure = None
-        for voice, opened in new:
-            try:
-                if len(opened.parts) < len(models):
-                    await self._complete(voice, opened, models)
-            except StreamdError as error:
-                failure = error
-        if failure:
-            raise failure
+            self._workers.update_list(_LISTS[kind], {v.id: got.parts for v, got in new}, gone)
+        # No voice has the serial 0, so one that lacks a part is read again, or seen to have gone.
+        sent = {v.id: v.serial if len(got.parts) == len(models) else 0 for v, got in new}
+        self._listed[kind] = {k: serial for k, serial in known.items() if k not in gone} | sent
+        return [(voice, got) for voice, got in new if not sent[voice.id]]
 
     async def _complete(self, voice: Voice, opened: Opened, models: set[str]) -> None:
         packed = opened.parts
         with suppress(DamagedRow):  # the loader has named the row
             packed = await self._loader.complete(voice, opened, models)
-        self._workers.update_watchlist({voice.id: packed})
-        self._watched[voice.id] = voice.serial
+        self._workers.update_list(_LISTS[voice.kind], {voice.id: packed})
+        self._listed[voice.kind][voice.id] = voice.serial
         if unchecked := [p.name for p in self._workers.profiles if set(p.models) - packed.keys()]:
             log.error(
-                "%r is on the watchlist, but calls in %s are not checked against it: its "
+                "%r is %s, but calls in %s are not checked against it: its "
                 "voiceprint is damaged or was made by other models, and its speech is not there",
                 voice.id,
+                "an agent" if voice.kind == Kind.AGENT else "on the watchlist",
                 " and ".join(unchecked),
             )

@@ -1,4 +1,4 @@
-"""The queue of enrolments, watchlist additions and searches for the enrolling worker."""
+"""The queue of enrolments, additions to lists, and searches for the enrolling worker."""
 
 import asyncio
 import time
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from streamd.base.errors import StreamdError
 from streamd.calls.registry import Calls
 from streamd.calls.workers import Workers
+from streamd.speakers.records import erases
 from streamd.wire import requests
 from streamd.wire.requests import Reply
 from streamd.worker.messages import AnswerRequest
@@ -48,8 +49,10 @@ class VoiceJobs:
         """Whether a job is about to store the voice that this request erases."""
         waiting = [request for request, _ in self._jobs.values()]
         match erasure:
-            case requests.Delete(name):
-                return any(isinstance(r, requests.Enroll) and r.speaker_id == name for r in waiting)
+            case requests.Delete():
+                return any(isinstance(r, requests.Enroll) and erases(erasure, r) for r in waiting)
+            case requests.RemoveAgent(name):
+                return any(isinstance(r, requests.AddAgent) and r.name == name for r in waiting)
             case requests.Unwatch(name):
                 return any(isinstance(r, requests.Watch) and r.entry_id == name for r in waiting)
         return False

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ from streamd.calls.async_store import AsyncStore
 from streamd.calls.workers import Workers
 from streamd.speakers.records import SpeakerLookup, is_from_call
 from streamd.store import voices
+from streamd.store.person import Person
 from streamd.store.vault import Transaction
 from streamd.store.voices import DamagedRow, Opened, Packed, Voice
 from streamd.worker.messages import Rebuild
@@ -35,21 +36,18 @@ class VoiceLoader:
     ) -> SpeakerLookup:
         """What a call that `started` then is judged against. A failure gives `UNAVAILABLE`."""
 
-        def read(t: Transaction) -> tuple[SpeakerLookup, Opened | None]:
+        def read(t: Transaction) -> tuple[SpeakerLookup, dict[str | None, Opened]]:
             found = self._store.records.find(t, speaker_id)
-            if found.reason or not found.voice:
-                return found, None
-            if is_from_call(found.voice, call_id, started):
-                return replace(found, reason=Reason.ENROLLED_THIS_CALL), None
-            return found, voices.open_parts(t, found.voice, models)
+            # For all its holders, or the caller would be rejected for not being one of the others.
+            if any(is_from_call(voice, call_id, started) for voice in found.voices.values()):
+                return replace(found, reason=Reason.ENROLLED_THIS_CALL), {}
+            return found, {
+                h: voices.open_parts(t, voice, models) for h, voice in found.voices.items()
+            }
 
         try:
             found, opened = await self._store.read(read)
-            if not found.voice or not opened:
-                return found
-            if len(parts := await self.complete(found.voice, opened, models)) < len(models):
-                return replace(found, reason=Reason.NEEDS_ENROLMENT)
-            return replace(found, parts=parts)
+            return found if found.reason else await self._with_parts(found, opened, models)
         except Exception as error:
             log.error("call %r has no voiceprint: %s", call_id, error)
             return SpeakerLookup(Reason.UNAVAILABLE)
@@ -93,6 +91,21 @@ class VoiceLoader:
             left = await self._store.read(partial(voices.still_stored, serials=known))
             self.damaged -= known - left
 
+    async def _with_parts(
+        self, found: SpeakerLookup, opened: Mapping[str | None, Opened], models: Collection[str]
+    ) -> SpeakerLookup:
+        """A holder whose voiceprint is of no use does not shut out the others."""
+        loaded, damage = {}, None
+        for holder, voice in found.voices.items():
+            try:
+                if len(parts := await self.complete(voice, opened[holder], models)) == len(models):
+                    loaded[holder] = parts
+            except DamagedRow as error:
+                damage = error
+        if damage and not loaded:
+            raise damage
+        return found.with_parts(loaded) if loaded else replace(found, reason=Reason.NEEDS_ENROLMENT)
+
     async def _repair(self, voice: Voice, damage: list[DamagedRow]) -> Packed:
         self._note(voice, damage)
         if not (packed := await self._rebuild(voice)):
@@ -100,7 +113,9 @@ class VoiceLoader:
         if voice.serial in self.damaged:
             self.damaged.remove(voice.serial)
             self.repaired += 1
-            log.warning("the voiceprint of %r was made again from its kept speech", voice.id)
+            log.warning(
+                "the voiceprint of %s was made again from its kept speech", Person.of(voice.id)
+            )
         return packed
 
     async def _rebuild(self, voice: Voice) -> Packed:

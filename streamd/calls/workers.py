@@ -19,6 +19,9 @@ log = logging.getLogger(__name__)
 TICKS_PER_S = 4
 _NOT_WORKING_S = 5
 
+ListUpdate = type[messages.UpdateWatchlist | messages.UpdateAgents]
+"""Stands for one of the lists that every call is held against."""
+
 
 class _Limits(NamedTuple):
     """A worker is killed when it is past either."""
@@ -41,7 +44,7 @@ class Workers:
         self.restarts = 0
         self.on_death: Callable[[WorkerProcess], object] = lambda _: None
         self._loading = {WorkerProcess("scoring", self._lost) for _ in range(self.count)}
-        self._watched: dict[str, Packed] = {}
+        self._listed: dict[ListUpdate, dict[str, Packed]] = {}
         self._enrolling: WorkerProcess | None = None
         self._restarting: asyncio.Task[None] | None = None
 
@@ -89,10 +92,13 @@ class Workers:
             if isinstance(answer, BaseException):
                 log.error("a worker did not load the new calibration: %s", answer)
 
-    def update_watchlist(self, added: Mapping[str, Packed], removed: Collection[str] = ()) -> None:
-        self._watched = {k: v for k, v in self._watched.items() if k not in removed} | dict(added)
+    def update_list(
+        self, update: ListUpdate, added: Mapping[str, Packed], removed: Collection[str] = ()
+    ) -> None:
+        kept = {k: v for k, v in self._listed.get(update, {}).items() if k not in removed}
+        self._listed[update] = kept | dict(added)
         for worker in self.ready:
-            worker.send(messages.UpdateWatchlist(added, removed))
+            worker.send(update(added, removed))
 
     async def refresh_search(self) -> None:
         if self._enrolling:
@@ -124,7 +130,8 @@ class Workers:
             settings, found = self._settings, await worker.ask(self._configuration())
         messages.check_same_models(self.profiles, found)
         self.profiles = found
-        worker.send(messages.UpdateWatchlist(self._watched, ()))
+        for update, listed in self._listed.items():
+            worker.send(update(listed, ()))
         self._loading.discard(worker)
         self.ready.append(worker)
 

@@ -9,9 +9,25 @@ from typer import Argument, Option
 from streamd.base.errors import StreamdError
 from streamd.cli import connect
 from streamd.cli.options import By, Channel, Config, FromCall, Json, Profile, Recordings, Speaker
-from streamd.cli.output import print_json, print_table
+from streamd.cli.output import named, print_json, print_table
+from streamd.wire.events import EnrolmentEvent
+from streamd.wire.requests import Enroll, Reply
 
 app = typer.Typer()
+
+Holder = Annotated[str | None, Option(metavar="NAME", help="A further person on a joint account.")]
+Override = Annotated[
+    str | None,
+    Option(metavar="REASON", help="Take a voice that is not accepted, or is on other accounts."),
+]
+_ABOUT_THE_AUDIO = (
+    "too_little_speech",
+    "unusable_audio",
+    "two_voices",
+    "watchlist",
+    "agent_voice",
+    "voice_on_other_accounts",
+)
 
 
 @app.command()
@@ -22,9 +38,8 @@ def enroll(
     add: Annotated[bool, Option("--add", help="Add to a voiceprint.")] = False,
     consent: Annotated[str | None, Option(metavar="TEXT", help="Your consent reference.")] = None,
     call: FromCall = None,
-    override: Annotated[
-        str | None, Option(metavar="REASON", help="Change it from a call that is not accepted.")
-    ] = None,
+    holder: Holder = None,
+    override: Override = None,
     by: By = None,
     channel: Channel = None,
     profile: Profile = None,
@@ -32,40 +47,21 @@ def enroll(
 ) -> None:
     """Enrol a speaker from files, with or without a daemon, or from a live call."""
     recordings = read_recordings(audio, call, channel)
+    request = Enroll(speaker, replace, add, consent, call, override, holder, by=by)
+    done: EnrolmentEvent | Reply
     if call:
-        with connect.daemon(config) as client, client.subscribe(call) as feed:
-            client.by = by
-            event = client.enroll_from_call(
-                speaker, call, replace=replace, add=add, consent=consent, override=override
-            )
-            while event.state == "listening":
-                if (state := feed.receive(0.2)) and state.reason == "stale":
-                    client.status()  # fails if the daemon has gone
-                while feed.enrolments:
-                    event = feed.enrolments.popleft()
-                    typer.echo(
-                        f"\r{event.speech_s:.0f} of {event.needed_s:.0f} s", nl=False, err=True
-                    )
-        typer.echo(err=True)
-        if event.message:
-            raise StreamdError(event.message)
-        speech_s = event.speech_s
+        done = _enrol_live(request, config)
     else:
         with connect.voices(config, by, profile) as api:
             try:
-                speech_s = api.enroll(
-                    speaker, *recordings, replace=replace, add=add, consent=consent
-                )
+                done = api.ask(request, *recordings)
             except StreamdError as error:
-                if error.code not in (
-                    "too_little_speech",
-                    "unusable_audio",
-                    "two_voices",
-                    "watchlist",
-                ):
+                if error.code not in _ABOUT_THE_AUDIO:
                     raise
                 raise StreamdError(f"{', '.join(map(str, audio or ()))}: {error}") from None
-    print(f"enrolled {speaker} from {speech_s} s of speech")
+    print(f"enrolled {named(speaker, holder)} from {done.speech_s} s of speech")
+    if done.warning:
+        print(f"warning: {done.warning}")
 
 
 @app.command()
@@ -92,17 +88,37 @@ def identify(
         api.by = by
         found = api.identify(*recordings, call_id=call, speaker_id=claim)
     if closed and found.candidates:
-        found = replace(found, speaker_id=found.candidates[0].speaker_id)
+        best = found.candidates[0]
+        found = replace(found, speaker_id=best.speaker_id, holder=best.holder)
     if as_json:
         print_json(found)
     else:
-        verdict = found.speaker_id or "nobody who is enrolled"
+        verdict = named(found.speaker_id or "nobody who is enrolled", found.holder)
         print(f"{claim} is {'' if found.accepted else 'not '}accepted" if claim else verdict)
-        rows = [(candidate.speaker_id, f"{candidate.llr:+.1f}") for candidate in found.candidates]
+        rows = [
+            (named(each.speaker_id, each.holder), f"{each.llr:+.1f}") for each in found.candidates
+        ]
         print_table([(f"the nearest of {found.searched}", "llr"), *rows[:5]])
         if found.unsearched:
             print(f"{found.unsearched} more have no voiceprint for this profile yet")
     raise typer.Exit(not (found.accepted if claim else found.speaker_id))
+
+
+def _enrol_live(request: Enroll, config: Path | None) -> EnrolmentEvent:
+    """Shows how far it has come, and returns its last event."""
+    with connect.daemon(config) as client, client.subscribe(request.call_id) as feed:
+        event = client.ask(request).enrolment
+        assert event
+        while event.state == "listening":
+            if (state := feed.receive(0.2)) and state.reason == "stale":
+                client.status()  # fails if the daemon has gone
+            while feed.enrolments:
+                event = feed.enrolments.popleft()
+                typer.echo(f"\r{event.speech_s:.0f} of {event.needed_s:.0f} s", nl=False, err=True)
+    typer.echo(err=True)
+    if event.message:
+        raise StreamdError(event.message)
+    return event
 
 
 def read_recordings(paths: list[Path] | None, call: str | None, channel: int | None) -> list[bytes]:

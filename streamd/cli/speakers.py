@@ -1,6 +1,5 @@
-"""Commands about stored voices: `speakers`, `watchlist` and `audit`."""
+"""Commands about stored voices: `speakers`, `watchlist`, `agents` and `audit`."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from streamd.cli import connect
-from streamd.cli.enrolment import read_recordings
+from streamd.cli.enrolment import Holder, Override, read_recordings
 from streamd.cli.options import (
     By,
     Channel,
@@ -21,42 +20,44 @@ from streamd.cli.options import (
     Speaker,
     Yes,
 )
-from streamd.cli.output import print_json, print_table
+from streamd.cli.output import named, print_json, print_rows
+from streamd.wire.records import Export
+from streamd.wire.requests import AddAgent
 
 app = typer.Typer()
 speakers = typer.Typer(help="List, import, export and erase speakers.", no_args_is_help=True)
 watchlist = typer.Typer(help="Keep the voices of known fraudsters.", no_args_is_help=True)
+agents = typer.Typer(help="Keep the voices that are never the customer.", no_args_is_help=True)
 app.add_typer(speakers, name="speakers")
 app.add_typer(watchlist, name="watchlist")
+app.add_typer(agents, name="agents")
 
 _Search = Annotated[str, Argument(help="A part of the id.")]
 _Entry = Annotated[str, Argument(help="Your name for this voice.")]
+_Zip = Annotated[Path, Argument(help="The ZIP file to write.")]
 
 
 @speakers.command("list")
 def list_speakers(search: _Search = "", as_json: Json = False, config: Config = None) -> None:
-    """List the speakers."""
+    """List the speakers, each with any further holders."""
+    columns = "id", "status", "speech_s", "enrolled", "expires", "consent", "holder"
     with connect.voices(config) as api:
-        _print(
-            api.speakers(search),
-            as_json,
-            "id",
-            "status",
-            "speech_s",
-            "enrolled",
-            "expires",
-            "consent",
-        )
+        found = api.speakers(search)
+        people = (record for first in found for record in (first, *first.holders))
+        print_rows(found if as_json else people, as_json, *columns)
 
 
 @speakers.command()
-def show(speaker: Speaker, as_json: Json = False, config: Config = None) -> None:
-    """Show one speaker."""
+def show(
+    speaker: Speaker, holder: Holder = None, as_json: Json = False, config: Config = None
+) -> None:
+    """Show one speaker, or one holder."""
     with connect.voices(config) as api:
-        record = api.show(speaker)
+        record = api.show(speaker, holder)
     if as_json:
         return print_json(record)
-    for name, value in msgspec.structs.asdict(record).items():
+    holders = ", ".join(f"{each.holder} ({each.status})" for each in record.holders)
+    for name, value in (msgspec.structs.asdict(record) | {"holders": holders or None}).items():
         if value is not None:
             print(f"{name}: {value}")
 
@@ -68,68 +69,62 @@ def import_speakers(
         Path, Option(metavar="FILE", help="A row for each speaker. A second run goes on from it.")
     ],
     replace: Annotated[bool, Option("--replace", help="Replace voiceprints.")] = False,
+    override: Override = None,
     by: By = None,
     channel: Channel = None,
     profile: Profile = None,
     config: Config = None,
 ) -> None:
     """Enrol many speakers. Exits 1 if any was refused."""
-    from streamd.speakers.bulk import enrol_all
+    from streamd.speakers.bulk import FLAGGED, enrol_all
 
     with connect.voices(config, by, profile) as api:
-        counts = enrol_all(api, source, results, replace, channel)
+        counts = enrol_all(api, source, results, replace, channel, override)
     print(", ".join(f"{result}: {count}" for result, count in counts.items()) + f"; see {results}")
-    raise typer.Exit(bool(counts.keys() - {"enrolled", "already_enrolled", "done before"}))
+    raise typer.Exit(bool(counts.keys() - {"enrolled", "already_enrolled", "done before", FLAGGED}))
 
 
 @speakers.command()
 def export(
-    speaker: Speaker,
-    file: Annotated[Path, Argument(help="The ZIP file to write.")],
-    by: By = None,
-    config: Config = None,
+    speaker: Speaker, file: _Zip, holder: Holder = None, by: By = None, config: Config = None
 ) -> None:
     """Write all that is held about one person."""
-    from zipfile import ZipFile
-
-    from streamd.base.files import replacing
-
     with connect.voices(config, by) as api:
-        held = api.export(speaker)
-    with replacing(file) as new, ZipFile(new, "w") as archive:
-        for name, part in (("speaker", held.speaker), ("audit", held.audit)):
-            archive.writestr(f"{name}.json", msgspec.json.format(msgspec.json.encode(part)))
-        if held.speech:
-            archive.writestr("speech.flac", held.speech)
-        for model, data in held.voiceprint.items():
-            archive.writestr(f"voiceprint/{model}.msgpack", data)
-    print(f"wrote {file}")
+        _write_export(api.export(speaker, holder), file)
 
 
 @speakers.command()
-def delete(speaker: Speaker, yes: Yes = False, by: By = None, config: Config = None) -> None:
-    """Erase a speaker, and pseudonymise their audit entries. An opt-out stays."""
-    connect.confirm(f"Erase {speaker} for good?", yes)
+def delete(
+    speaker: Speaker, holder: Holder = None, yes: Yes = False, by: By = None, config: Config = None
+) -> None:
+    """Erase an account or one holder, and pseudonymise their audit entries. An opt-out stays."""
+    who = named(speaker, holder)
+    connect.confirm(f"Erase {who}{'' if holder else ', with any further holders,'} for good?", yes)
     with connect.voices(config, by) as api:
-        api.delete(speaker)
-    print(f"deleted {speaker}")
+        api.delete(speaker, holder)
+    print(f"deleted {who}")
 
 
 @speakers.command()
-def opt_out(speaker: Speaker, yes: Yes = False, by: By = None, config: Config = None) -> None:
-    """Erase a speaker's voiceprint and speech, and block enrolment and verification."""
-    connect.confirm(f"Erase the voice of {speaker} for good, and block enrolment?", yes)
+def opt_out(
+    speaker: Speaker, holder: Holder = None, yes: Yes = False, by: By = None, config: Config = None
+) -> None:
+    """Erase one person's voiceprint and speech, and block their enrolment and verification."""
+    who = named(speaker, holder)
+    connect.confirm(f"Erase the voice of {who} for good, and block enrolment?", yes)
     with connect.voices(config, by) as api:
-        api.opt_out(speaker)
-    print(f"{speaker} has opted out")
+        api.opt_out(speaker, holder)
+        print(f"{who} has opted out")
+        for other in api.show(speaker, holder).holders:
+            print(f"{named(speaker, other.holder)} is still {other.status}")
 
 
 @speakers.command()
-def opt_in(speaker: Speaker, by: By = None, config: Config = None) -> None:
+def opt_in(speaker: Speaker, holder: Holder = None, by: By = None, config: Config = None) -> None:
     """End an opt-out, when the person asks to be enrolled after all."""
     with connect.voices(config, by) as api:
-        api.opt_in(speaker)
-    print(f"{speaker} may be enrolled again")
+        api.opt_in(speaker, holder)
+    print(f"{named(speaker, holder)} may be enrolled again")
 
 
 @watchlist.command()
@@ -155,7 +150,7 @@ def add(
 def list_watched(search: _Search = "", as_json: Json = False, config: Config = None) -> None:
     """List the watchlist."""
     with connect.voices(config) as api:
-        _print(api.watchlist(search), as_json, "id", "speech_s", "enrolled", "note")
+        print_rows(api.watchlist(search), as_json, "id", "speech_s", "enrolled", "note")
 
 
 @watchlist.command()
@@ -167,31 +162,76 @@ def remove(entry: _Entry, yes: Yes = False, by: By = None, config: Config = None
     print(f"removed {entry}")
 
 
+@agents.command("add")
+def add_agent(
+    name: _Entry,
+    audio: Annotated[list[Path], Argument(help="Recordings of that voice alone.")],
+    speaker: Annotated[
+        str | None, Option(metavar="ID", help="Their own account, if they are also a customer.")
+    ] = None,
+    replace: Annotated[bool, Option("--replace", help="Replace an agent of that name.")] = False,
+    note: Annotated[str | None, Option(metavar="TEXT", help="Such as their consent.")] = None,
+    by: By = None,
+    channel: Annotated[
+        int | None, Option(metavar="N", help="The channel with this voice: 1 is left, 2 right.")
+    ] = None,
+    profile: Profile = None,
+    config: Config = None,
+) -> None:
+    """Add one of the staff, or a recorded prompt."""
+    recordings = read_recordings(audio, None, channel)
+    with connect.voices(config, by, profile) as api:
+        reply = api.ask(AddAgent(name, speaker, replace, note, by=by), *recordings)
+    print(f"{name} is an agent, from {reply.speech_s} s of speech")
+    if reply.warning:
+        print(f"warning: {reply.warning}")
+
+
+@agents.command("list")
+def list_agents(search: _Search = "", as_json: Json = False, config: Config = None) -> None:
+    """List the agents."""
+    with connect.voices(config) as api:
+        print_rows(api.agents(search), as_json, "id", "speech_s", "enrolled", "speaker_id", "note")
+
+
+@agents.command("export")
+def export_agent(name: _Entry, file: _Zip, by: By = None, config: Config = None) -> None:
+    """Write all that is held about one agent."""
+    with connect.voices(config, by) as api:
+        _write_export(api.export_agent(name), file)
+
+
+@agents.command("remove")
+def remove_agent(name: _Entry, yes: Yes = False, by: By = None, config: Config = None) -> None:
+    """Erase an agent, and pseudonymise their audit entries."""
+    connect.confirm(f"Erase the agent {name} for good?", yes)
+    with connect.voices(config, by) as api:
+        api.remove_agent(name)
+    print(f"removed {name}")
+
+
 @app.command()
 def audit(
-    speaker: Annotated[str | None, Argument(help="Only this speaker's entries.")] = None,
+    speaker: Annotated[str | None, Argument(help="Only this speaker's or agent's entries.")] = None,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
     """Print the audit trail, oldest first."""
+    columns = "time", "action", "speaker_id", "call_id", "actor", "outcome", "note"
     with connect.voices(config) as api:
-        _print(
-            api.audit(speaker),
-            as_json,
-            "time",
-            "action",
-            "speaker_id",
-            "call_id",
-            "actor",
-            "outcome",
-            "note",
-        )
+        print_rows(api.audit(speaker), as_json, *columns, "holder", "other_id")
 
 
-def _print(rows: Iterable[msgspec.Struct], as_json: bool, *columns: str) -> None:
-    if as_json:
-        for row in rows:
-            print_json(row)
-    else:
-        cells = ([str(getattr(row, column) or "-") for column in columns] for row in rows)
-        print_table([columns, *cells], str.ljust)
+def _write_export(held: Export, file: Path) -> None:
+    from zipfile import ZipFile
+
+    from streamd.base.files import replacing
+
+    with replacing(file) as new, ZipFile(new, "w") as archive:
+        for name, part in (("speaker", held.speaker), ("audit", held.audit)):
+            archive.writestr(f"{name}.json", msgspec.json.format(msgspec.json.encode(part)))
+        if held.speech:
+            archive.writestr("speech.flac", held.speech)
+        for model, data in held.voiceprint.items():
+            archive.writestr(f"voiceprint/{model}.msgpack", data)
+    print(f"wrote {file}")

@@ -1,12 +1,15 @@
 """The requests about voices. The commands use them without a daemon too."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 from streamd.client.node import present
 from streamd.wire import requests
 from streamd.wire.records import AuditEntry, Export, Identification, Record
+
+log = logging.getLogger(__name__)
 
 _PAGE = 5000
 
@@ -14,6 +17,8 @@ _PAGE = 5000
 class SpeakerRequests(ABC):
     by: str | None = None
     """Who is asking, such as the agent, for the audit trail."""
+    last_stored: requests.Reply = requests.OK
+    """The whole reply to the latest voice that was stored. Its `warning` is also logged."""
 
     def enroll(
         self,
@@ -22,28 +27,33 @@ class SpeakerRequests(ABC):
         replace: bool = False,
         add: bool = False,
         consent: str | None = None,
+        override: str | None = None,
+        holder: str | None = None,
     ) -> float:
         """The seconds of speech in the new voiceprint."""
-        request = requests.Enroll(speaker_id, replace, add, consent, by=self.by)
-        return present(self.ask(request, *recordings).speech_s)
+        request = requests.Enroll(
+            speaker_id, replace, add, consent, None, override, holder, by=self.by
+        )
+        return self._store(request, recordings)
 
     def speakers(self, search: str = "") -> Iterator[Record]:
         return self._listed(requests.Speakers, search)
 
-    def show(self, speaker_id: str) -> Record:
-        return present(self.ask(requests.Show(speaker_id)).speaker)
+    def show(self, speaker_id: str, holder: str | None = None) -> Record:
+        return present(self.ask(requests.Show(speaker_id, holder)).speaker)
 
-    def delete(self, speaker_id: str) -> None:
-        self.ask(requests.Delete(speaker_id, by=self.by))
+    def delete(self, speaker_id: str, holder: str | None = None) -> None:
+        """One further holder, or else the account with all its holders."""
+        self.ask(requests.Delete(speaker_id, holder, by=self.by))
 
-    def opt_out(self, speaker_id: str) -> None:
-        self.ask(requests.OptOut(speaker_id, by=self.by))
+    def opt_out(self, speaker_id: str, holder: str | None = None) -> None:
+        self.ask(requests.OptOut(speaker_id, holder, by=self.by))
 
-    def opt_in(self, speaker_id: str) -> None:
-        self.ask(requests.OptIn(speaker_id, by=self.by))
+    def opt_in(self, speaker_id: str, holder: str | None = None) -> None:
+        self.ask(requests.OptIn(speaker_id, holder, by=self.by))
 
-    def export(self, speaker_id: str) -> Export:
-        return present(self.ask(requests.Export(speaker_id, by=self.by)).export)
+    def export(self, speaker_id: str, holder: str | None = None) -> Export:
+        return present(self.ask(requests.Export(speaker_id, holder, by=self.by)).export)
 
     def audit(self, speaker_id: str | None = None) -> Iterator[AuditEntry]:
         after = ""
@@ -55,14 +65,35 @@ class SpeakerRequests(ABC):
         self, entry_id: str, *recordings: bytes, note: str | None = None, call_id: str | None = None
     ) -> float:
         """Puts a voice on the watchlist, from recordings or from what a live call has just said."""
-        request = requests.Watch(entry_id, note, call_id, by=self.by)
-        return present(self.ask(request, *recordings).speech_s)
+        return self._store(requests.Watch(entry_id, note, call_id, by=self.by), recordings)
 
     def unwatch(self, entry_id: str) -> None:
         self.ask(requests.Unwatch(entry_id, by=self.by))
 
     def watchlist(self, search: str = "") -> Iterator[Record]:
         return self._listed(requests.Watchlist, search)
+
+    def add_agent(
+        self,
+        name: str,
+        *recordings: bytes,
+        speaker_id: str | None = None,
+        replace: bool = False,
+        note: str | None = None,
+        call_id: str | None = None,
+    ) -> float:
+        """Stores a voice that is never the customer, except as `name` or `speaker_id`."""
+        request = requests.AddAgent(name, speaker_id, replace, note, call_id, by=self.by)
+        return self._store(request, recordings)
+
+    def remove_agent(self, name: str) -> None:
+        self.ask(requests.RemoveAgent(name, by=self.by))
+
+    def export_agent(self, name: str) -> Export:
+        return present(self.ask(requests.ExportAgent(name, by=self.by)).export)
+
+    def agents(self, search: str = "") -> Iterator[Record]:
+        return self._listed(requests.Agents, search)
 
     def identify(
         self, *recording: bytes, call_id: str | None = None, speaker_id: str | None = None
@@ -82,10 +113,17 @@ class SpeakerRequests(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _listed(
-        self, kind: type[requests.Speakers | requests.Watchlist], search: str
-    ) -> Iterator[Record]:
+    def _store(self, request: requests.VoiceRequest, recordings: Sequence[bytes]) -> float:
+        self.last_stored = reply = self.ask(request, *recordings)
+        if reply.warning:
+            log.warning("%s", reply.warning)
+        return present(reply.speech_s)
+
+    def _listed(self, kind: type[requests.ListRequest], search: str) -> Iterator[Record]:
         after = ""
-        while page := (reply := self.ask(kind(search, after, _PAGE))).speakers or reply.watchlist:
+        while True:
+            reply = self.ask(kind(search, after, _PAGE))
+            if not (page := reply.speakers or reply.watchlist or reply.agents):
+                return
             yield from page
             after = page[-1].id

@@ -1,6 +1,7 @@
 """Sets up a call from the store, as the daemon's workers would, for when no daemon is running."""
 
 from streamd.base.errors import StreamdError
+from streamd.speakers.agents import Agents
 from streamd.speakers.records import Records
 from streamd.speakers.voiceprints import Voiceprints
 from streamd.store import voices
@@ -21,5 +22,10 @@ def claim_from_store(
         listed = voices.where(t, Kind.WATCHED)
     watched = {voice.id: found for voice in listed if (found := voiceprints.usable(voice))}
     call.watch(Watchlist(voiceprints.profile, watched, records.settings.false_alarm))
-    own = voiceprints.of(lookup.voice) if lookup.voice and not lookup.reason else None
-    return call.claim(own or lookup.reason or Reason.NEEDS_ENROLMENT)
+    call.set_agents(Agents(records.vault, voiceprints).gallery())
+    # One holder's damaged voiceprint must not shut out the others.
+    load = voiceprints.usable if len(lookup.voices) > 1 else voiceprints.of
+    loaded = {holder: found for holder, voice in lookup.voices.items() if (found := load(voice))}
+    first = loaded.get(None) or lookup.reason or Reason.NEEDS_ENROLMENT
+    holders = {holder: found for holder, found in loaded.items() if holder}
+    return call.claim(first, holders, lookup.own_agents)

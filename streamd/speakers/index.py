@@ -14,7 +14,8 @@ from streamd_pipeline.units import Floats
 class Index:
     def __init__(self, scorer: Scorer, kind: Kind) -> None:
         self._scorer, self._kind = scorer, kind
-        self._change = 0
+        self.change = 0
+        """The store's count of changes when this was last brought up to date."""
         self._serials = np.empty(0, np.int64)
         self._directions: Floats = np.empty((0, 0), np.float32)  # with room to grow
         self.unsearched = 0
@@ -30,10 +31,10 @@ class Index:
         return [int(self._serials[row]) for row in rows]
 
     def refresh(self, t: Transaction) -> None:
-        if t.header.changes == self._change:
+        if t.header.changes == self.change:
             return
         model = self._scorer.fingerprint
-        for page in voices.written_since(t, self._kind, model, self._change):
+        for page in voices.written_since(t, self._kind, model, self.change):
             found = {}
             for row in page:
                 try:
@@ -44,12 +45,12 @@ class Index:
             if (is_rewritten := np.isin(self._serials, list(found))).any():  # by a repair
                 self._keep(~is_rewritten)
             self._append(found)
-            self._change = page[-1].written
+            self.change = page[-1].written
         count = voices.count(t, self._kind)
         # Unless there was nothing but new voices, some may have gone.
         if self.unsearched or count != len(self):
             self._keep(np.isin(self._serials, voices.serials(t, self._kind)))
-        self._change, self.unsearched = t.header.changes, count - len(self)
+        self.change, self.unsearched = t.header.changes, count - len(self)
 
     def _append(self, found: dict[int, Floats]) -> None:
         if found:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from streamd.base.settings import Settings
 from streamd.client.speakers import SpeakerRequests
 from streamd.host.access import user_name
+from streamd.speakers.answers import answer
 from streamd.speakers.records import Records
 from streamd.wire import requests
 
@@ -30,7 +31,7 @@ class Local(SpeakerRequests):
         if isinstance(request, requests.VoiceRequest):
             asked = time.time()  # before the models load, so that a deletion meanwhile counts
             return self.registrar.answer(request, audio, actor, asked)
-        return self.records.answer(request, actor)
+        return answer(self.records, request, actor)
 
     def close(self) -> None:
         self.records.vault.close()

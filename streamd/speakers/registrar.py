@@ -1,4 +1,4 @@
-"""The requests that listen to a voice: to enrol it, to watch for it, or to search for it."""
+"""The requests that listen to a voice: to enrol it, to put it on a list, or to search for it."""
 
 import time
 from collections.abc import Sequence
@@ -8,28 +8,26 @@ from itertools import islice
 import numpy as np
 
 from streamd.base.errors import StreamdError
-from streamd.speakers.packing import pack_speech, unpack_speech
-from streamd.speakers.records import DELETED_MEANWHILE, Records
-from streamd.speakers.search import Search
+from streamd.speakers.agents import Agents
+from streamd.speakers.enroller import Enroller, MakeEvent
+from streamd.speakers.packing import pack_speech
+from streamd.speakers.records import Records, refuse_if_erased
+from streamd.speakers.search import Search, speaker_ids_of
 from streamd.speakers.voiceprints import Voiceprints
 from streamd.store import rights, voices
 from streamd.store.rights import AuditEvent
-from streamd.store.vault import Transaction
-from streamd.store.voices import Kind, Voice
+from streamd.store.voices import Kind
 from streamd.wire import requests
 from streamd.wire.records import Identification
 from streamd.wire.requests import Reply
-from streamd_pipeline.evidence.gallery import SEARCHED_BLOCKS
-from streamd_pipeline.units import SAMPLE_RATE, Pcm, from_bytes, seconds
+from streamd_pipeline.evidence.gallery import SEARCHED_BLOCKS, Probe
+from streamd_pipeline.scoring.speech import SpeechBlock, Sums
+from streamd_pipeline.units import Pcm, from_bytes, seconds
 from streamd_pipeline.voiceprints.enrolment import voiceprint_of
-from streamd_pipeline.voiceprints.screening import is_someone_else
 
-_MOST_WATCHED = 10_000
+_MOST_LISTED = 10_000
 _SHORTEST_SEARCH_S = 1.8
-_MOST_KEPT_SAMPLES = 300 * SAMPLE_RATE
-
-_MakeEvent = partial[AuditEvent]
-"""Makes an audit entry, given the action and what else is known."""
+_SHORTEST_PROMPT_S = 3
 
 
 class Registrar:
@@ -37,6 +35,13 @@ class Registrar:
         self.records, self.voiceprints = records, Voiceprints(records)
         self._profile, self._vault = self.voiceprints.profile, records.vault
         self.search = Search(self._profile, records, self.voiceprints.usable)
+        self._agents = Agents(self._vault, self.voiceprints)
+        self._enroller = Enroller(records, self.voiceprints, self.search, self._agents)
+
+    def refresh(self) -> None:
+        """Takes erased voices out of memory."""
+        self.search.refresh()
+        self._agents.refresh()
 
     def answer(
         self,
@@ -53,97 +58,104 @@ class Registrar:
         since = since or time.time()
         match request:
             case requests.Enroll():
-                speech_s = self._enrol(request, recordings, event, since)
-                return Reply(ok=True, speech_s=speech_s)
+                return self._enroller.enrol(request, recordings, event, since)
             case requests.Watch():
-                return Reply(ok=True, speech_s=self._watch(request, recordings, event, since))
+                return self._watch(request, recordings, event, since)
+            case requests.AddAgent():
+                return self._add_agent(request, recordings, event, since)
             case requests.Identify():
                 found = self._identify(request, recordings[0], event, since)
                 return Reply(ok=True, identification=found)
 
-    def _enrol(
-        self, request: requests.Enroll, recordings: Sequence[Pcm], event: _MakeEvent, asked: float
-    ) -> float:
-        name = request.speaker_id
-        with self._vault.read() as t:
-            present = self.records.allow(t, request)
-            earlier = voices.speech_of(t, present) if present and request.add else None
-        speech, heard = self.voiceprints.one_voice(recordings)
-        if self.search.watched(heard):
-            with self._vault.write() as t:
-                rights.record(t, event("refuse", speaker_id=name, outcome="watchlist"))
-            raise StreamdError("the voice is on the watchlist", "watchlist")
-        if present and earlier:
-            old = self.voiceprints.of(present)
-            if old and is_someone_else(self._profile, old, heard):
-                raise StreamdError(f"the voice is not the one that {name!r} enrolled", "two_voices")
-            speech = np.concatenate([unpack_speech(earlier), speech])[-_MOST_KEPT_SAMPLES:]
-        packed = self.voiceprints.packed(
-            speech, {} if earlier else voiceprint_of(self._profile, heard)
-        )
-        kept, speech_s = self._kept(speech), round(seconds(len(speech)), 1)
-
-        with self._vault.write() as t:
-            present = self._allow_still(t, request, present, asked)
-            consent = request.consent or (present.consent if present else None)
-            columns = {"speech_s": speech_s, "consent": consent, "call_id": request.call_id}
-            voices.add(t, Kind.SPEAKER, name, packed, kept, **columns)
-            action = "enroll" if not present else "add" if request.add else "replace"
-            notes = {"consent": consent, "override": request.override}
-            note = "; ".join(f"{kind}: {text}" for kind, text in notes.items() if text) or None
-            outcome = "override" if request.override else None
-            rights.record(t, event(action, speaker_id=name, outcome=outcome, note=note))
-        return speech_s
-
-    def _allow_still(
-        self, t: Transaction, request: requests.Enroll, before: Voice | None, asked: float
-    ) -> Voice | None:
-        present = self.records.allow(t, request)
-        _refuse_if_erased(t, Kind.SPEAKER, request.speaker_id, asked)
-        if request.add and present and before and present.serial != before.serial:
-            raise StreamdError("the voiceprint was changed meanwhile; try again", "conflict")
-        return present
-
     def _watch(
-        self, request: requests.Watch, recordings: Sequence[Pcm], event: _MakeEvent, asked: float
+        self, request: requests.Watch, recordings: Sequence[Pcm], event: MakeEvent, asked: float
+    ) -> Reply:
+        speech, heard = self.voiceprints.one_voice(recordings, self._agents.gallery())
+        entry = event("watch", outcome=request.entry_id)
+        return Reply(ok=True, speech_s=self._list(request, speech, heard, entry, asked))
+
+    def _add_agent(
+        self, request: requests.AddAgent, recordings: Sequence[Pcm], event: MakeEvent, asked: float
+    ) -> Reply:
+        try:
+            speech, heard = self.voiceprints.one_voice(recordings)
+        except StreamdError as error:
+            if error.code != "too_little_speech":
+                raise
+            speech, heard = self._prompt(recordings)
+        owners = self.search.owners(Probe.of(self._profile, heard))
+        other_ids = sorted(speaker_ids_of(owners) - {request.name, request.speaker_id})
+        outcome = rights.SAME_VOICE if other_ids else None
+        entry = event("add_agent", other_id=request.name, outcome=outcome)
+        speech_s = self._list(request, speech, heard, entry, asked)
+        if not other_ids:
+            return Reply(ok=True, speech_s=speech_s)
+        warning = (
+            f"the voice is also enrolled under {', '.join(map(repr, other_ids))}, where it can no "
+            "longer be verified; if that is the agent's own account, add them again with "
+            "--replace --speaker ID, and if not, enrol the real customer again"
+        )
+        return Reply(ok=True, speech_s=speech_s, warning=warning, other_ids=other_ids)
+
+    def _prompt(self, recordings: Sequence[Pcm]) -> tuple[Pcm, list[SpeechBlock]]:
+        """A recorded prompt is the same every time, so less of it will do than of a person."""
+        heard = [b for pcm in recordings for b in self.voiceprints.listen(pcm) if not b.is_repeat]
+        speech_s = seconds(sum(len(block.audio) for block in heard))
+        if speech_s < _SHORTEST_PROMPT_S:
+            message = (
+                f"only {int(speech_s * 10) / 10} s of speech, and an agent needs "
+                f"{_SHORTEST_PROMPT_S} s; give several prompts in that voice together"
+            )
+            raise StreamdError(message, "too_little_speech")
+        if (fault := Sums({}, heard).fault) is not None:
+            raise StreamdError(fault.message, "unusable_audio")
+        return np.concatenate([block.audio for block in heard]), heard
+
+    def _list(
+        self,
+        request: requests.Watch | requests.AddAgent,
+        speech: Pcm,
+        heard: Sequence[SpeechBlock],
+        entry: AuditEvent,
+        asked: float,
     ) -> float:
-        speech, heard = self.voiceprints.one_voice(recordings)
+        """Stores a voice that every call is held against. Returns its seconds of speech."""
+        speech_s = round(seconds(len(speech)), 1)
+        columns = {"speech_s": speech_s, "note": request.note, "call_id": request.call_id}
+        if isinstance(request, requests.Watch):
+            kind, name, may_replace = Kind.WATCHED, request.entry_id, False
+            title, present = "the watchlist", "is already on the watchlist"
+        else:
+            kind, name, may_replace = Kind.AGENT, request.name, request.replace
+            title, present = "the list of agents", "is already an agent; use --replace"
+            columns["account"] = request.speaker_id
         packed = self.voiceprints.packed(speech, voiceprint_of(self._profile, heard))
-        name, speech_s = request.entry_id, round(seconds(len(speech)), 1)
+        kept = pack_speech(speech) if self.records.settings.keep_speech else None
         with self._vault.write() as t:
-            _refuse_if_erased(t, Kind.WATCHED, name, asked)
-            if voices.find(t, Kind.WATCHED, name):
-                raise StreamdError(f"{name!r} is already on the watchlist", "speaker_exists")
-            if voices.count(t, Kind.WATCHED) >= _MOST_WATCHED:
-                raise StreamdError(f"the watchlist holds at most {_MOST_WATCHED} voices")
-            columns = {"speech_s": speech_s, "note": request.note, "call_id": request.call_id}
-            voices.add(t, Kind.WATCHED, name, packed, self._kept(speech), **columns)
-            rights.record(t, event("watch", outcome=name))
+            refuse_if_erased(t, kind, name, asked)
+            if (is_present := voices.find(t, kind, name)) and not may_replace:
+                raise StreamdError(f"{name!r} {present}", "speaker_exists")
+            if not is_present and voices.count(t, kind) >= _MOST_LISTED:
+                raise StreamdError(f"{title} holds at most {_MOST_LISTED} voices")
+            voices.add(t, kind, name, packed, kept, **columns)
+            rights.record(t, entry)
         return speech_s
 
     def _identify(
-        self, request: requests.Identify, recording: Pcm, event: _MakeEvent, since: float
+        self, request: requests.Identify, recording: Pcm, event: MakeEvent, since: float
     ) -> Identification:
-        claimed = None
+        claimed = []
         if request.speaker_id is not None:
             lookup = self.records.look_up(request.speaker_id, ())
             if lookup.reason:
                 message = f"{request.speaker_id!r} has no voiceprint: {lookup.reason}"
                 raise StreamdError(message, "unknown_speaker")
-            claimed = lookup.voice
+            claimed = list(lookup.voices.values())
         speech = list(islice(self.voiceprints.listen(recording), SEARCHED_BLOCKS))
         if sum(heard.seconds for heard in speech) < _SHORTEST_SEARCH_S:
             raise StreamdError("identification needs 2 s of speech", "too_little_speech")
         call = (request.call_id, since) if request.call_id else None
-        found = self.search.identify(speech, claimed, call)
+        found = self.search.identify(Probe.of(self._profile, speech), claimed, call)
         with self._vault.write() as t:
-            rights.record(t, event("identify", speaker_id=found.speaker_id))
+            rights.record(t, event("identify", speaker_id=found.speaker_id, holder=found.holder))
         return found
-
-    def _kept(self, speech: Pcm) -> bytes | None:
-        return pack_speech(speech) if self.records.settings.keep_speech else None
-
-
-def _refuse_if_erased(t: Transaction, kind: Kind, name: str, since: float) -> None:
-    if (erasure := rights.erasure(t, kind, name)) and erasure.erased > since:
-        raise StreamdError(DELETED_MEANWHILE, "conflict")

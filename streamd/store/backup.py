@@ -13,10 +13,11 @@ from streamd.base.errors import StreamdError
 from streamd.base.files import replacing
 from streamd.store import rights, schema, voices
 from streamd.store.keyring import ID_LENGTH
+from streamd.store.person import Person
 from streamd.store.rights import AuditEvent
 from streamd.store.schema import audit, erasures, header, parts, speech
 from streamd.store.vault import Transaction, Vault
-from streamd.store.voices import SPEECH, DamagedRow, Voice
+from streamd.store.voices import SPEECH, DamagedRow, Kind, Voice
 
 log = logging.getLogger(__name__)
 
@@ -93,10 +94,12 @@ def _merge(source: Transaction, target: Transaction, on_damage: OnDamage) -> int
     _merge_erasures(source, target)
     count = 0
     for voice in (voice for page in _pages(source, schema.voices, 0) for voice in page):
-        if _was_erased(source, target, voice):
+        if _was_erased(source, target, voice.kind, voice.id):
             continue
         columns = voice._asdict()
         del columns["serial"], columns["kind"], columns["id"]
+        if (link := _link_of(voice)) and _was_erased(source, target, Kind.SPEAKER, link):
+            columns["account"] = None
         (packed, damage), kept = voices.open_whole(source, voice)
         for error in damage:
             on_damage(error)
@@ -107,11 +110,10 @@ def _merge(source: Transaction, target: Transaction, on_damage: OnDamage) -> int
         voices.add(target, voice.kind, voice.id, packed, kept, **columns)
         count += 1
     for page in _pages(source, audit, ""):
-        added = _add_missing(target, audit, page)
-        for name in {row.speaker_id for row in added if row.speaker_id}:
-            erased = rights.erasure(target, voices.Kind.SPEAKER, name)
-            if erased and erased.is_deleted:
-                rights.pseudonymise(target, name, erased.erased)
+        # The target may have these from an older backup, with the names still in them.
+        if hidden := [row.entry for row in page if rights.is_pseudonymised(row)]:
+            target.execute(audit.delete().where(audit.c.entry.in_(hidden)))
+        rights.pseudonymise_again(target, _add_missing(target, audit, page))
     target.count()
     return count
 
@@ -127,15 +129,22 @@ def _merge_erasures(source: Transaction, target: Transaction) -> None:
     erased = {row.tag: row.erased for row in learnt}
     for page in _pages(target, schema.voices, 0) if erased else ():
         for voice in page:
-            if erased.get(rights.tag_of(target, voice.kind, voice.id), 0) > voice.enrolled:
+            tags = rights.erasure_tags(target, voice.kind, voice.id)
+            if any(erased.get(tag, 0) > voice.enrolled for tag in tags):
                 voices.remove(target, voice.kind, voice.id)
+            elif (link := _link_of(voice)) and erased.get(target.tag(link), 0) > voice.enrolled:
+                voices.unlink_agents(target, voice.account)
 
 
-def _was_erased(source: Transaction, target: Transaction, voice: Voice) -> bool:
+def _link_of(voice: Voice) -> str | None:
+    """For an agent who is linked to an account, the key under which its deletion is kept."""
+    is_linked = voice.kind == Kind.AGENT and voice.account
+    return Person(voice.account).all_holders_key if is_linked else None
+
+
+def _was_erased(source: Transaction, target: Transaction, kind: Kind, name: str) -> bool:
     """Whether the target has erased this voice since the source was written."""
-    now = rights.erasure(target, voice.kind, voice.id)
-    then = rights.erasure(source, voice.kind, voice.id)
-    return bool(now and (not then or now.erased > then.erased))
+    return rights.erased_at(target, kind, name) > rights.erased_at(source, kind, name)
 
 
 def _share_pepper(source: Transaction, target: Transaction) -> None:

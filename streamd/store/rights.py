@@ -1,18 +1,25 @@
 """Deletion, opt-out and the audit trail."""
 
 import math
+import re
 import secrets
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import ColumnElement, Row, select
 
 from streamd.store import voices
+from streamd.store.person import Person
 from streamd.store.schema import audit, claims, erasures
 from streamd.store.vault import Transaction
 from streamd.store.voices import Kind
+
+SAME_VOICE = "same_voice"
+"""The one action whose `other_id` is a speaker's. In all others it is an agent's."""
+_TAG = re.compile("~[0-9a-f]{32}")
+_TAG_PREFIXES = {Kind.SPEAKER: "", Kind.AGENT: "\0\0"}  # and one NUL for any other kind
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,8 @@ class AuditEvent:
     model: str | None = None
     outcome: str | None = None
     note: str | None = None
+    holder: str | None = None
+    other_id: str | None = None
     time: float = field(default_factory=time.time)
     nonce: str = field(default_factory=lambda: secrets.token_hex(4))
 
@@ -36,15 +45,27 @@ class AuditEvent:
 
 
 def tag_of(t: Transaction, kind: Kind, name: str) -> str:
-    return t.tag(name if kind == Kind.SPEAKER else f"\0{name}")
+    return t.tag(_TAG_PREFIXES.get(kind, "\0") + name)
 
 
 def erasure(t: Transaction, kind: Kind, name: str) -> Row[Any] | None:
     return t.execute(erasures.select().where(erasures.c.tag == tag_of(t, kind, name))).first()
 
 
-def opted_out(t: Transaction, speaker_ids: Iterable[str]) -> set[str]:
-    return _marked(t, speaker_ids, "is_opted_out")
+def erasure_tags(t: Transaction, kind: Kind, name: str) -> list[str]:
+    """An erasure under any of these holds for this voice."""
+    is_holder = kind == Kind.SPEAKER and (person := Person.of(name)).holder
+    return [tag_of(t, kind, name), *([t.tag(person.all_holders_key)] if is_holder else [])]
+
+
+def erased_at(t: Transaction, kind: Kind, name: str) -> float:
+    """When this voice was last erased, or 0."""
+    query = select(erasures.c.erased).where(erasures.c.tag.in_(erasure_tags(t, kind, name)))
+    return max(t.execute(query).scalars(), default=0.0)
+
+
+def opted_out(t: Transaction, keys: Iterable[str]) -> set[str]:
+    return _marked(t, keys, "is_opted_out")
 
 
 def erase(t: Transaction, kind: Kind, name: str, **marks: bool) -> bool:
@@ -58,31 +79,97 @@ def erase(t: Transaction, kind: Kind, name: str, **marks: bool) -> bool:
     return voices.remove(t, kind, name)
 
 
-def opt_in(t: Transaction, speaker_id: str) -> None:
-    own = erasures.c.tag == t.tag(speaker_id)
+def delete(t: Transaction, person: Person, is_being_stored: bool) -> bool:
+    """A further holder, or else the whole account. Returns whether anything was held."""
+    is_held = pseudonymise(t, person) or is_being_stored or bool(opted_out(t, [person.key]))
+    is_held |= voices.remove(t, Kind.SPEAKER, person.key)
+    if not person.holder:
+        is_held |= voices.unlink_agents(t, person.speaker_id)
+        for voice in voices.of_accounts(t, Kind.SPEAKER, [person.speaker_id]):
+            is_held |= erase(t, Kind.SPEAKER, voice.id, is_deleted=True)
+        erase(t, Kind.SPEAKER, person.all_holders_key)
+    erase(t, Kind.SPEAKER, person.key, **({"is_deleted": True} if is_held else {}))
+    return is_held
+
+
+def opt_in(t: Transaction, person: Person) -> None:
+    own = erasures.c.tag == t.tag(person.key)
     t.execute(erasures.update().where(own).values(is_opted_out=False))
     t.count()
 
 
-def pseudonymise(t: Transaction, speaker_id: str, until: float = math.inf) -> bool:
-    """Replaces the id with its tag in the audit trail. Returns whether it was there."""
+def pseudonymise(t: Transaction, person: Person, until: float = math.inf) -> bool:
+    """Replaces a further holder's name, or else the account's id and all its holders' names,
+    with tags in the audit trail. Returns whether any was there."""
     t.has_erased = True
+    speaker_id, tag = person.speaker_id, t.tag(person.key)
+    own = audit.c.speaker_id == speaker_id, audit.c.time <= until
+    if person.holder:
+        return _rewrite(t, *own, audit.c.holder == person.holder, holder=tag, note=None)
     t.execute(claims.delete().where(claims.c.speaker_id == speaker_id))
-    own = audit.update().where(audit.c.speaker_id == speaker_id, audit.c.time <= until)
-    return bool(t.execute(own.values(speaker_id=t.tag(speaker_id), note=None)).rowcount)
+    named = select(audit.c.holder).where(*own, audit.c.holder.is_not(None)).distinct()
+    for holder in t.execute(named).scalars().all():
+        if not _TAG.fullmatch(holder):
+            pseudonymise(t, Person(speaker_id, holder), until)
+    as_other = audit.c.other_id == speaker_id, audit.c.action == SAME_VOICE, audit.c.time <= until
+    return _rewrite(t, *as_other, other_id=tag) | _rewrite(t, *own, speaker_id=tag, note=None)
+
+
+def pseudonymise_agent(t: Transaction, name: str, until: float = math.inf) -> bool:
+    t.has_erased = True
+    own = audit.c.other_id == name, audit.c.action != SAME_VOICE, audit.c.time <= until
+    return _rewrite(t, *own, other_id=tag_of(t, Kind.AGENT, name), note=None)
+
+
+def is_pseudonymised(entry: Row[Any]) -> bool:
+    return any(
+        _TAG.fullmatch(name or "") for name in (entry.speaker_id, entry.holder, entry.other_id)
+    )
+
+
+def pseudonymise_again(t: Transaction, entries: Iterable[Row[Any]]) -> None:
+    """For entries from a backup, which may name people who have been deleted since."""
+    people, agents = set(), set()
+    for row in entries:
+        if row.speaker_id:
+            people |= {Person(row.speaker_id), Person(row.speaker_id, row.holder)}
+        if row.other_id and row.action == SAME_VOICE:
+            people.add(Person(row.other_id))
+        elif row.other_id:
+            agents.add(row.other_id)
+    for person in people:
+        if (erased := erasure(t, Kind.SPEAKER, person.key)) and erased.is_deleted:
+            pseudonymise(t, person, erased.erased)
+    for name in agents:
+        if erased := erasure(t, Kind.AGENT, name):
+            pseudonymise_agent(t, name, erased.erased)
+
+
+def pseudonymised(t: Transaction, event: AuditEvent, whole_account: bool = True) -> AuditEvent:
+    """The event as a deletion of its holder, or of its whole account, would leave it."""
+    if not (speaker_id := event.speaker_id):
+        return event
+    holder = event.holder and t.tag(Person(speaker_id, event.holder).key)
+    speaker_id = t.tag(speaker_id) if whole_account else speaker_id
+    return replace(event, speaker_id=speaker_id, holder=holder, note=None)
 
 
 def record(t: Transaction, *events: AuditEvent) -> None:
     """A call may end after its speaker was deleted, and must not bring the id back."""
-    deleted = _marked(t, {event.speaker_id for event in events if event.speaker_id}, "is_deleted")
-    deleted = {name for name in deleted if not voices.find(t, Kind.SPEAKER, name)}
+    people = {Person(e.speaker_id, h) for e in events if e.speaker_id for h in (None, e.holder)}
+    deleted = {
+        Person.of(key)
+        for key in _marked(t, [person.key for person in people], "is_deleted")
+        if not voices.of_accounts(t, Kind.SPEAKER, [key])
+    }
     rows = []
     for event in events:
-        row = asdict(event) | {"entry": event.entry}
+        if (event.speaker_id, None) in deleted:
+            event = pseudonymised(t, event)
+        elif (event.speaker_id, event.holder) in deleted:
+            event = pseudonymised(t, event, whole_account=False)
+        rows.append(row := asdict(event) | {"entry": event.entry})
         del row["nonce"]
-        if event.speaker_id and event.speaker_id in deleted:
-            row |= {"speaker_id": t.tag(event.speaker_id), "note": None}
-        rows.append(row)
     if rows:
         t.execute(audit.insert(), rows)
 
@@ -94,11 +181,14 @@ def unrecorded(t: Transaction, events: Collection[AuditEvent]) -> list[AuditEven
 
 
 def trail(
-    t: Transaction, speaker_id: str | None, after: str = "", most: int | None = None
+    t: Transaction, name: str | None, after: str = "", most: int | None = None
 ) -> list[Row[Any]]:
+    """All entries, or those about the speaker or agent of that name."""
     query = audit.select().where(audit.c.entry > after).order_by(audit.c.entry).limit(most)
-    if speaker_id is not None:
-        query = query.where(audit.c.speaker_id.in_([speaker_id, t.tag(speaker_id)]))
+    if name is not None:
+        as_agent = audit.c.other_id.in_([name, tag_of(t, Kind.AGENT, name)])
+        as_speaker = audit.c.speaker_id.in_([name, t.tag(name)])
+        query = query.where(as_speaker | (as_agent & (audit.c.action != SAME_VOICE)))
     return list(t.execute(query))
 
 
@@ -109,8 +199,12 @@ def forget_before(t: Transaction, moment: float) -> int:
     return t.execute(audit.delete().where(audit.c.entry.in_(due))).rowcount
 
 
-def _marked(t: Transaction, speaker_ids: Iterable[str], mark: str) -> set[str]:
-    names = {t.tag(name): name for name in speaker_ids}
+def _rewrite(t: Transaction, *tests: ColumnElement[bool], **values: str | None) -> bool:
+    return bool(t.execute(audit.update().where(*tests).values(values)).rowcount)
+
+
+def _marked(t: Transaction, keys: Iterable[str], mark: str) -> set[str]:
+    names = {t.tag(key): key for key in keys}
     query = select(erasures.c.tag).where(erasures.c.tag.in_(names), erasures.c[mark])
     tags: Collection[str] = t.execute(query).scalars().all() if names else ()
     return {names[tag] for tag in tags}

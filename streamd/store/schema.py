@@ -41,7 +41,7 @@ voices = Table(
     _TABLES,
     Column("serial", BigInteger, primary_key=True, autoincrement=False),  # new at each enrolment
     Column("kind", Text, nullable=False),
-    Column("id", Text, nullable=False),
+    Column("id", Text, nullable=False),  # for a speaker, the key of a `Person`
     Column("enrolled", Double, nullable=False),
     Column("used", Double, nullable=False),
     Column("is_erased", Boolean, nullable=False),  # after it has expired
@@ -49,6 +49,7 @@ voices = Table(
     Column("consent", Text),
     Column("note", Text),
     Column("call_id", Text),
+    Column("account", Text),  # the speaker id of a further holder, or the one an agent is linked to
     UniqueConstraint("kind", "id"),
     Index("ix_voices_kind", "kind", "is_erased", "serial"),
 )
@@ -82,6 +83,8 @@ audit = Table(
     Column("model", Text),
     Column("outcome", Text),
     Column("note", Text),
+    Column("holder", Text),
+    Column("other_id", Text),  # an agent, or another speaker id that has the same voice
 )
 claims = Table(
     "claims",
@@ -94,7 +97,24 @@ claims = Table(
     Column("expires", Double, nullable=False),
 )
 
+
+def _index_where_set(column: Column[str]) -> Index:
+    is_set = column.is_not(None)
+    name = f"ix_{column.table.name}_{column.name}"
+    return Index(name, column, sqlite_where=is_set, postgresql_where=is_set)
+
+
+_BY_ACCOUNT, _BY_OTHER_ID = _index_where_set(voices.c.account), _index_where_set(audit.c.other_id)
+
 create = _TABLES.create_all
 
-MIGRATIONS: list[Callable[[Connection], None]] = []
+
+def _add_holders_and_agents(connection: Connection) -> None:
+    for table, column in (("voices", "account"), ("audit", "holder"), ("audit", "other_id")):
+        connection.exec_driver_sql(f"ALTER TABLE {table} ADD COLUMN {column} TEXT")
+    _BY_ACCOUNT.create(connection)
+    _BY_OTHER_ID.create(connection)
+
+
+MIGRATIONS: list[Callable[[Connection], None]] = [_add_holders_and_agents]
 """The first turns format 1 into format 2, and so on. A new store is made in the latest."""

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterator, Mapping
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Row, exists, func, or_, select
+from sqlalchemy import ColumnElement, Row, exists, func, or_, select, union
 
 from streamd.base.errors import StreamdError
+from streamd.store.person import Person
 from streamd.store.schema import parts, speech, voices
 from streamd.store.vault import Transaction
 
@@ -24,6 +25,7 @@ _PAGE = 2000
 class Kind(StrEnum):
     SPEAKER = "speaker"
     WATCHED = "watched"
+    AGENT = "agent"
 
 
 class DamagedRow(StreamdError):
@@ -47,6 +49,31 @@ def where(
     return list(t.execute(query.limit(most)))
 
 
+def of_accounts(t: Transaction, kind: Kind, speaker_ids: Collection[str]) -> list[Voice]:
+    """The holders of these accounts, or the agents who are named after one or linked to one."""
+    # Two queries, since SQLite would answer one with OR by going through every voice.
+    named = voices.select().where(voices.c.kind == kind, voices.c.id.in_(speaker_ids))
+    linked = voices.select().where(voices.c.account.in_(speaker_ids))
+    found = {v.id: v for query in (named, linked) for v in t.execute(query) if v.kind == kind}
+    return [found[name] for name in sorted(found)]
+
+
+def speaker_ids(t: Transaction, search: str, after: str, most: int) -> list[str]:
+    """In order. They include accounts that have only further holders."""
+
+    def listed(name: ColumnElement[str], *tests: ColumnElement[bool]) -> Any:
+        tests += (
+            voices.c.kind == Kind.SPEAKER,
+            name > after,
+            name.icontains(search, autoescape=True),
+        )
+        page = select(name.label("id")).where(*tests).distinct().order_by(name).limit(most)
+        return select(page.subquery())
+
+    both = union(listed(voices.c.id, voices.c.account.is_(None)), listed(voices.c.account))
+    return list(t.execute(both.order_by("id").limit(most)).scalars())
+
+
 def add(
     t: Transaction, kind: Kind, name: str, packed: Packed, kept: bytes | None, **columns: object
 ) -> None:
@@ -54,6 +81,8 @@ def add(
     remove(t, kind, name)
     serial, now = t.count(), time.time()
     row = {"serial": serial, "kind": kind, "id": name, "enrolled": now, "used": now}
+    if kind == Kind.SPEAKER and (person := Person.of(name)).holder:
+        row["account"] = person.speaker_id
     t.execute(voices.insert(), row | {"is_erased": False} | columns)
     if kept:
         t.execute(speech.insert(), {"serial": serial, "sealed": t.seal(kept, kind, name, SPEECH)})
@@ -77,8 +106,14 @@ def remove(t: Transaction, kind: Kind, name: str) -> bool:
     return bool(removed)
 
 
-def erase_expired(t: Transaction, used_before: float) -> list[str]:
-    """Up to 200, whose ids are returned. Their records stay, so that a claim gets `expired`."""
+def unlink_agents(t: Transaction, speaker_id: str) -> bool:
+    """Whether any was linked to this account."""
+    linked = voices.update().where(voices.c.kind == Kind.AGENT, voices.c.account == speaker_id)
+    return bool(t.execute(linked.values(account=None)).rowcount)
+
+
+def erase_expired(t: Transaction, used_before: float) -> list[Person]:
+    """Up to 200, who are returned. Their records stay, so that a claim gets `expired`."""
     found = where(t, Kind.SPEAKER, voices.c.used < used_before, ~voices.c.is_erased, most=200)
     if due := [voice.serial for voice in found]:
         for table in (parts, speech):
@@ -86,7 +121,7 @@ def erase_expired(t: Transaction, used_before: float) -> list[str]:
         t.execute(voices.update().where(voices.c.serial.in_(due)).values(is_erased=True))
         t.count()
         t.has_erased = True
-    return [voice.id for voice in found]
+    return [Person.of(voice.id) for voice in found]
 
 
 def note_accepted(t: Transaction, serials: Collection[int]) -> None:
@@ -101,8 +136,8 @@ def unseal(t: Transaction, voice: Voice, what: str, sealed: object) -> bytes:
         return t.keyring.open(sealed, voice.kind, voice.id, what)
     except StreamdError as error:
         t.check_key()
-        owner = "watchlist voice" if voice.kind == Kind.WATCHED else "speaker"
-        row = f"{owner} {voice.id!r} (voice number {voice.serial})"
+        owner = "watchlist voice" if voice.kind == Kind.WATCHED else voice.kind
+        row = f"{owner} {Person.of(voice.id)} (voice number {voice.serial})"
         raise DamagedRow(f"{row} has a damaged row: {error}", "store") from None
 
 
@@ -178,6 +213,14 @@ def written_since(t: Transaction, kind: Kind, model: str, change: int) -> Iterat
     ):
         change = page[-1].written
         yield page
+
+
+def added_since(t: Transaction, kind: Kind, change: int, most: int) -> list[Voice]:
+    """The newest first."""
+    tests = voices.c.kind == kind, ~voices.c.is_erased, voices.c.serial > change
+    return list(
+        t.execute(voices.select().where(*tests).order_by(voices.c.serial.desc()).limit(most))
+    )
 
 
 def serials(t: Transaction, kind: Kind) -> list[int]:

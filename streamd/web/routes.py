@@ -27,6 +27,10 @@ ROUTES: list[tuple[str, str, type[requests.Request]]] = [
     ("GET", "/v1/watchlist", requests.Watchlist),
     ("POST", "/v1/watchlist/{entry_id}", requests.Watch),
     ("DELETE", "/v1/watchlist/{entry_id}", requests.Unwatch),
+    ("GET", "/v1/agents", requests.Agents),
+    ("POST", "/v1/agents/{name}", requests.AddAgent),
+    ("DELETE", "/v1/agents/{name}", requests.RemoveAgent),
+    ("GET", "/v1/agents/{name}/export", requests.ExportAgent),
     ("POST", "/v1/identify", requests.Identify),
     ("GET", "/v1/audit", requests.Audit),
 ]

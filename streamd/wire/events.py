@@ -69,6 +69,10 @@ class EnrolmentEvent(msgspec.Struct, frozen=True, kw_only=True):
     needed_s: float
     error: str | None
     message: str | None
+    holder: str | None = None
+    warning: str | None = None
+    other_ids: list[str] | None = None
+    voice_changed: bool | None = None
 
 
 class Heartbeat(msgspec.Struct, frozen=True, kw_only=True):

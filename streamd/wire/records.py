@@ -4,7 +4,7 @@ import msgspec
 
 
 class Record(msgspec.Struct, frozen=True):
-    """A speaker, or a voice on the watchlist."""
+    """A speaker, a further holder of their account, an agent, or a voice on the watchlist."""
 
     id: str
     status: str
@@ -15,6 +15,11 @@ class Record(msgspec.Struct, frozen=True):
     consent: str | None = None
     note: str | None = None
     call_id: str | None = None
+    holder: str | None = None
+    holders: "list[Record]" = []
+    """An account's further holders."""
+    speaker_id: str | None = None
+    """The account that an agent is linked to."""
 
 
 class AuditEntry(msgspec.Struct, frozen=True):
@@ -27,6 +32,9 @@ class AuditEntry(msgspec.Struct, frozen=True):
     model: str | None
     outcome: str | None
     note: str | None
+    holder: str | None = None
+    other_id: str | None = None
+    """The agent that the entry is about; with `same_voice`, the other speaker id."""
 
 
 class Export(msgspec.Struct, frozen=True):
@@ -42,6 +50,7 @@ class Export(msgspec.Struct, frozen=True):
 class Candidate(msgspec.Struct, frozen=True):
     speaker_id: str
     llr: float
+    holder: str | None = None
 
 
 class Identification(msgspec.Struct, frozen=True):
@@ -54,3 +63,5 @@ class Identification(msgspec.Struct, frozen=True):
     """Speakers who have no voiceprint for the profile in use."""
     accepted: bool | None = None
     """Verification by rejection, if a speaker was claimed."""
+    holder: str | None = None
+    """Set if the voice that is named is a further holder's."""

@@ -14,7 +14,17 @@ from streamd.wire.events import DecisionEvent, EnrolmentEvent, Heartbeat, Moment
 MOST_AUDIO_BYTES = 64 * 1024 * 1024
 MOST_JSON_BYTES = 16 * 1024
 _LONGEST_ID = 256
-_TEXTS = ("call_id", "speaker_id", "entry_id", "consent", "note", "override", "by")
+_TEXTS = (
+    "call_id",
+    "speaker_id",
+    "holder",
+    "entry_id",
+    "name",
+    "consent",
+    "note",
+    "override",
+    "by",
+)
 
 Frame = bytes | memoryview
 """A large frame stays a view of ZeroMQ's buffer until its request has been admitted."""
@@ -109,6 +119,7 @@ class Enroll(_Audited):
     consent: str | None = None
     call_id: str | None = None
     override: str | None = None
+    holder: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,33 +136,38 @@ class Speakers(_Request):
 
 
 class Show(_Request):
-    """One speaker's record."""
+    """One speaker's record, or one holder's."""
 
     speaker_id: str
+    holder: str | None = None
 
 
 class Delete(_Audited):
-    """Erase a speaker, and pseudonymise their audit entries."""
+    """Erase an account or one of its holders, and pseudonymise their audit entries."""
 
     speaker_id: str
+    holder: str | None = None
 
 
 class OptOut(_Audited):
     """Erase a speaker's voiceprint, and block enrolment and verification."""
 
     speaker_id: str
+    holder: str | None = None
 
 
 class OptIn(_Audited):
     """End an opt-out."""
 
     speaker_id: str
+    holder: str | None = None
 
 
 class Export(_Audited):
     """All that is held about one person."""
 
     speaker_id: str
+    holder: str | None = None
 
 
 class Audit(_Request):
@@ -184,6 +200,36 @@ class Watchlist(_Request):
     limit: Limit = 100
 
 
+class AddAgent(_Audited):
+    """Store a voice that is never the customer: one of the staff, or a recorded prompt."""
+
+    name: str
+    speaker_id: str | None = None
+    replace: bool = False
+    note: str | None = None
+    call_id: str | None = None
+
+
+class RemoveAgent(_Audited):
+    """Erase an agent, and pseudonymise their audit entries."""
+
+    name: str
+
+
+class ExportAgent(_Audited):
+    """All that is held about one agent."""
+
+    name: str
+
+
+class Agents(_Request):
+    """List the agents, in the order of their names."""
+
+    search: Fragment = ""
+    after: Fragment = ""
+    limit: Limit = 100
+
+
 class Identify(_Audited):
     """Search the speakers for the voice in a recording or on a live call."""
 
@@ -193,9 +239,12 @@ class Identify(_Audited):
 
 StateRequest = State | Timeline | Status
 CallRequest = Start | Claim | Lease | Audio | Hold | End
-VoiceRequest = Enroll | Watch | Identify
+VoiceRequest = Enroll | Watch | AddAgent | Identify
 """These take their speech from audio frames, or else from the call that they name."""
-RecordRequest = Speakers | Show | Delete | OptOut | OptIn | Export | Audit | Unwatch | Watchlist
+PersonRequest = Enroll | Show | Delete | OptOut | OptIn | Export
+ListRequest = Speakers | Watchlist | Agents
+RightsRequest = Delete | OptOut | OptIn | Export | Unwatch | RemoveAgent | ExportAgent
+RecordRequest = ListRequest | Show | Audit | RightsRequest
 Request = CallRequest | StateRequest | VoiceRequest | RecordRequest | Reload
 
 
@@ -211,10 +260,14 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     port: int | None = None
     agent_port: int | None = None
     speech_s: float | None = None
+    warning: str | None = None
+    other_ids: list[str] | None = None
+    voice_changed: bool | None = None
     enrolment: EnrolmentEvent | None = None
     speaker: records.Record | None = None
     speakers: list[records.Record] | None = None
     watchlist: list[records.Record] | None = None
+    agents: list[records.Record] | None = None
     audit: list[records.AuditEntry] | None = None
     export: records.Export | None = None
     identification: records.Identification | None = None
@@ -242,7 +295,9 @@ def parse_request(frames: Sequence[Frame]) -> tuple[Request, Sequence[Frame]]:
 def check_audio(request: Request, audio: Sequence[Frame]) -> None:
     if isinstance(request, Audio) or (isinstance(request, VoiceRequest) and not request.call_id):
         if not audio or (len(audio) > 1 and isinstance(request, Audio | Identify)):
-            raise StreamdError("this op takes a frame of audio; only enroll and watch take more")
+            raise StreamdError(
+                "this op takes a frame of audio; only those that store a voice take more"
+            )
     elif audio:
         raise StreamdError("this request takes no frame of audio")
     size = 0

@@ -43,7 +43,7 @@ class Enrolling:
                 return self._loaded().voiceprints.rebuild(voice)
             case messages.RefreshSearch():
                 if self._registrar:
-                    self._registrar.search.refresh()
+                    self._registrar.refresh()
                 return None
         raise TypeError(type(message))
 

@@ -8,6 +8,7 @@ import pytest
 from streamd.base.errors import StreamdError
 from streamd.offline.lists import read_clip, read_recordings
 from streamd.speakers.bulk import enrol_all
+from streamd.wire.requests import Reply
 from support import voice, write
 
 JUNE, CARLO = voice("june", 0, 2), voice("carlo", 0, 2)
@@ -16,15 +17,18 @@ JUNE, CARLO = voice("june", 0, 2), voice("carlo", 0, 2)
 class Recorder:
     """Stands in for the store, and keeps what it is asked to enrol."""
 
+    by = None
+
     def __init__(self):
         self.audio, self.consent = {}, {}
 
     def speakers(self):
         return iter(())
 
-    def enroll(self, speaker_id, *recordings, replace, consent):
-        self.audio[speaker_id], self.consent[speaker_id] = b"".join(recordings), consent
-        return 12.0
+    def ask(self, request, *recordings):
+        name = request.speaker_id
+        self.audio[name], self.consent[name] = b"".join(recordings), request.consent
+        return Reply(ok=True, speech_s=12.0)
 
 
 def imported(source, channel=None):

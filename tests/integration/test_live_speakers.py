@@ -1,16 +1,19 @@
 """A voiceprint's life, as live calls feel it."""
 
 import pytest
+from msgspec.structs import replace
 
 from streamd.base.settings import Settings
 from streamd.client import Client
 from streamd.demo.launch import launched
 from streamd.speakers.local import Local
+from streamd.wire.requests import Enroll
 from support import eventually, refused, short_folder, until, voice
 
 ALLISON, CARLO = voice("allison-enrol").tobytes(), voice("carlo", 0, 25).tobytes()
 CUSTOMER, MORE = voice("allison-call", 34, 46).tobytes(), voice("allison-call", 0, 20).tobytes()
 THIEF = voice("carlo", 28, 44).tobytes()
+SHARED = "these tests give one voice many ids"
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +54,10 @@ def test_the_watchlist_is_rebuilt_before_the_first_call_and_speakers_later(clien
 def test_a_call_enrols_and_is_never_accepted_against_itself(client):
     with client.subscribe("first") as feed:
         client.start("first", "new")
-        assert client.enroll_from_call("new", "first", consent="spoken").state == "listening"
+        assert (
+            client.enroll_from_call("new", "first", consent="spoken", override=SHARED).state
+            == "listening"
+        )
         with refused("conflict"):
             client.enroll_from_call("other", "first")
         client.send("first", ALLISON)
@@ -77,7 +83,7 @@ def test_a_call_enrols_and_is_never_accepted_against_itself(client):
 
 def test_a_file_enrolled_during_a_call_may_have_come_from_it(client):
     call(client, "uploaded", "upload", CUSTOMER)
-    client.enroll("upload", ALLISON)
+    client.enroll("upload", ALLISON, override=SHARED)
     assert client.state("uploaded").reason == "enrolled_this_call"
 
 
@@ -91,7 +97,7 @@ def test_a_call_that_ends_too_soon_is_refused(client):
 
 
 def test_a_change_needs_an_accept_or_an_override(client):
-    client.enroll("victim", ALLISON)
+    client.enroll("victim", ALLISON, override=SHARED)
     enrolled = client.show("victim").enrolled
     call(client, "thief", "victim", THIEF)
     with refused("not_accepted"):
@@ -112,13 +118,15 @@ def test_a_change_needs_an_accept_or_an_override(client):
         client.enroll_from_call("victim", "thief", replace=True, override="seen in the branch")
         client.send("thief", CARLO)
         assert outcome(feed).state == "enrolled"
-    last = list(client.audit("victim"))[-1]
+    trail = [entry for entry in client.audit("victim") if entry.action != "same_voice"]
+    assert [e.outcome for e in trail if e.action == "refuse"] == ["not_accepted"] * 2
+    last = trail[-1]
     assert (last.action, last.note) == ("replace", "override: seen in the branch")
 
 
 def test_erasure_reaches_a_live_call_from_the_daemon_and_from_outside(client, daemon):
     for name in ("deleted", "objector"):
-        client.enroll(name, ALLISON)
+        client.enroll(name, ALLISON, override=SHARED)
         assert call(client, name, name, CUSTOMER).decision == "accept"
     client.delete("deleted")
     assert client.state("deleted").reason == "not_enrolled"
@@ -130,7 +138,7 @@ def test_erasure_reaches_a_live_call_from_the_daemon_and_from_outside(client, da
 
 
 def test_a_deletion_stops_an_enrolment_that_is_under_way(client):
-    client.enroll("leaver", ALLISON)
+    client.enroll("leaver", ALLISON, override=SHARED)
     with client.subscribe("leaving") as feed:
         client.start("leaving")
         client.enroll_from_call("leaver", "leaving", replace=True, override="asked for it")
@@ -143,7 +151,7 @@ def test_a_deletion_stops_an_enrolment_that_is_under_way(client):
 def test_a_search_of_a_call_leaves_out_whoever_was_enrolled_during_it(client):
     client.start("searched")
     client.send("searched", ALLISON)
-    client.enroll("meanwhile", ALLISON)
+    client.enroll("meanwhile", ALLISON, override=SHARED)
     found = client.identify(call_id="searched", speaker_id="meanwhile")
     assert not found.accepted
     assert "meanwhile" not in [candidate.speaker_id for candidate in found.candidates]
@@ -164,3 +172,50 @@ def test_a_live_voice_is_identified_then_watched_and_the_hit_outlasts_a_transfer
     client.unwatch("suspect")
     assert call(client, "watched", None, CUSTOMER).watchlist_hit == "suspect"
     assert call(client, "cleared", "june", june[400_000:]).decision == "accept"
+
+
+def test_a_joint_account_names_renews_and_erases_each_holder(client):
+    client.enroll("joint", ALLISON, override=SHARED)
+    client.enroll("joint", CARLO, holder="Carlo", override=SHARED)
+    before = client.show("joint")
+    assert call(client, "his", "joint", THIEF).holder == "Carlo"
+    for request in (Enroll("joint", add=True), Enroll("joint", holder="June")):
+        with refused("not_accepted"):
+            client.ask(replace(request, call_id="his"))
+    client.hold("his")
+    client.end("his")
+    entry = eventually(lambda: [e for e in client.audit("joint") if e.action == "call"])[0]
+    after = client.show("joint")
+    assert (entry.holder, after.expires) == ("Carlo", before.expires)
+    assert after.holders[0].expires > before.holders[0].expires
+
+    assert call(client, "hers", "joint", MORE + CUSTOMER).decision == "accept"
+    assert call(client, "his again", "joint", THIEF).decision == "accept"
+    client.opt_out("joint")
+    assert client.state("hers").decision != "accept"
+    assert client.state("his again").holder == "Carlo"
+    client.opt_in("joint")
+    client.enroll("joint", ALLISON, replace=True, override=SHARED)
+    assert call(client, "his last", "joint", THIEF).decision == "accept"
+    client.delete("joint", "Carlo")
+    assert client.state("his last").decision != "accept"
+
+    with client.subscribe("joining") as feed:
+        client.start("joining")
+        client.ask(Enroll("joint", holder="Carlo", call_id="joining", override="she agreed"))
+        client.send("joining", CARLO)
+        assert (outcome(feed).state, feed.enrolments[-1].holder) == ("enrolled", "Carlo")
+    assert client.claim("joining", "joint").reason == "enrolled_this_call"
+
+
+def test_an_agent_reaches_live_calls_and_is_accepted_only_on_their_own_account(client, daemon):
+    for name in ("swapped", "employee"):
+        client.enroll(name, CARLO, override=SHARED)
+        assert call(client, name, name, THIEF).decision == "accept"
+    client.add_agent("desk 4", CARLO, speaker_id="employee")
+    assert "swapped" in client.last_stored.other_ids
+    assert client.state("swapped").decision == "undecided"
+    assert client.state("employee").decision == "accept"
+    with Local(Settings(home=str(daemon))) as local:
+        local.remove_agent("desk 4")
+    eventually(lambda: client.hold("swapped", False).decision == "accept")

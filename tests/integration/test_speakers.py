@@ -44,13 +44,15 @@ def test_each_refusal_has_its_reason_and_stores_nothing(local):
         with refused(code):
             local.enroll(name, *map(np.ndarray.tobytes, recordings), **options)
     assert [record.id for record in local.speakers()] == ["allison"]
+    refusals = [(e.outcome, e.speaker_id) for e in local.audit() if e.action == "refuse"]
+    assert refusals == [case[:2] for case in cases]
 
 
 def test_adding_is_explicit_needs_the_same_voice_and_keeps_the_consent():
     with Local(Settings(require_consent=True)) as local:
+        local.by = "agent 7"
         with refused("consent_required"):
             local.enroll("allison", ALLISON.tobytes())
-        local.by = "agent 7"
         first_s = local.enroll("allison", ALLISON.tobytes(), consent="form 1")
         with refused("two_voices"):
             local.enroll("allison", CARLO.tobytes(), add=True)
@@ -58,7 +60,7 @@ def test_adding_is_explicit_needs_the_same_voice_and_keeps_the_consent():
         assert local.enroll("allison", ALLISON.tobytes(), replace=True) == first_s
         trail = list(local.audit("allison"))
         assert local.show("allison").consent == "form 1"
-    assert [entry.action for entry in trail] == ["enroll", "add", "replace"]
+    assert [entry.action for entry in trail] == ["refuse", "enroll", "refuse", "add", "replace"]
     assert all(e.actor.endswith("for agent 7") and e.model.startswith("embedded-") for e in trail)
 
 

@@ -12,12 +12,16 @@ import time
 from contextlib import closing
 
 import pytest
+import sqlalchemy
 from msgspec.structs import replace
+from sqlalchemy import NullPool
 
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
 from streamd.speakers.local import Local
 from streamd.store import backup, rights, schema, voices
+from streamd.store.database import Database
+from streamd.store.person import Person
 from streamd.store.rights import AuditEvent
 from streamd.store.vault import Vault
 from streamd.store.voices import Kind
@@ -56,6 +60,23 @@ def names(local, search=""):
 def on_disk(home):
     """Read by another process, since closing a file drops this one's locks on it."""
     return subprocess.check_output(["cat", *home.glob("voiceprints.db*")])
+
+
+def put_holder(local, speaker_id, holder, **columns):
+    with local.records.vault.write() as t:
+        key, packed = Person(speaker_id, holder).key, {"model": holder.encode()}
+        voices.add(t, Kind.SPEAKER, key, packed, holder.encode(), speech_s=20, **columns)
+        rights.record(t, AuditEvent("enroll", "test", speaker_id, holder=holder, note=holder))
+
+
+def put_agent(local, name, account=None):
+    with local.records.vault.write() as t:
+        voices.add(t, Kind.AGENT, name, {"model": b"x"}, b"speech", speech_s=5, account=account)
+        rights.record(t, AuditEvent("add_agent", "test", other_id=name))
+
+
+def holders(local, speaker_id):
+    return list(local.records.look_up(speaker_id, ["model"]).holders)
 
 
 def test_ids_stay_text(local):
@@ -182,6 +203,83 @@ def test_a_restore_applies_later_erasures_and_loses_nobody(local, home, tmp_path
             assert fresh.show("objector").status == "opted_out"
 
 
+def test_each_holder_has_their_own_rights(local):
+    put(local, "joint", consent="form 1")
+    for holder in ("Bob", "Cyd", "Dee"):
+        put_holder(local, "joint", holder, consent=f"form of {holder}")
+    put_holder(local, "joint", "Old", used=time.time() - 1096 * 86400)
+    local.records.tidy()
+    local.opt_out("joint", "Cyd")
+    local.delete("joint", "Dee")
+    assert holders(local, "joint") == ["Bob"]
+    shown = [(each.holder, each.status) for each in local.show("joint").holders]
+    assert shown == [("Bob", "enrolled"), ("Old", "expired")]
+    assert local.show("joint", "Cyd").status == "opted_out"
+    assert "Dee" not in str(list(local.audit()))
+    assert [e.action for e in local.export("joint", "Dee").audit] == ["enroll", "delete"]
+    first, bob = local.export("joint"), local.export("joint", "Bob")
+    assert "Bob" not in str(first) and "form 1" not in str(bob)
+    assert (bob.speech, bob.speaker.consent, len(bob.audit)) == (b"Bob", "form of Bob", 1)
+    local.opt_out("joint")
+    assert (holders(local, "joint"), names(local)) == (["Bob"], ["joint"])
+    local.opt_out("joint", "Bob")
+    assert local.records.look_up("joint", ()).reason == "opted_out"
+
+
+def test_accounts_are_listed_once_across_pages(local, monkeypatch):
+    monkeypatch.setattr("streamd.client.speakers._PAGE", 2)
+    for name in ODD:
+        put_holder(local, name, "Bob")
+        put_holder(local, name, "Cyd")
+    for name in (*ODD[::2], "alone"):
+        put(local, name)
+    assert names(local) == sorted([*ODD, "alone"])
+    assert names(local, "Bob") == []
+
+
+def test_a_holder_cannot_be_moved_to_another_account(local):
+    put(local, "victim")
+    put_holder(local, "mallory", "Mal")
+    with local.records.vault.write() as t:
+        t.execute(schema.voices.update().filter_by(account="mallory").values(account="victim"))
+    assert holders(local, "victim") == []
+
+
+def test_deleting_an_account_or_an_agent_leaves_no_name_even_after_a_restore(local, home, tmp_path):
+    put(local, "joint")
+    put(local, "twin")
+    put_holder(local, "joint", "Bobby")
+    put_holder(local, "twin", "Cyd")
+    put_agent(local, "Dana", account="joint")
+    put_agent(local, "Edith")
+    vault = local.records.vault
+    with vault.write() as t:
+        rights.record(t, AuditEvent("same_voice", "test", "twin", other_id="joint"))
+    assert local.records.look_up("joint", ()).own_agents == ("Dana",)
+    assert "joint" not in str(local.export("twin"))
+    assert [entry.action for entry in local.export_agent("Edith").audit] == ["add_agent"]
+    backup.backup(vault, tmp_path / "before", "test")
+    local.delete("joint")
+    local.remove_agent("Edith")
+    with vault.write() as t:  # a call that ends afterwards
+        rights.record(t, AuditEvent("call", "test", "joint", holder="Bobby"))
+    backup.rotate(vault, "test")
+    backup.backup(vault, tmp_path / "after", "test")
+    assert len(list(local.audit("Edith"))) == 3
+    backup.restore(vault, tmp_path / "before", "test", home)
+    with short_folder() as elsewhere:
+        shutil.copy(home / "store.key", elsewhere)
+        with Local(Settings(home=str(elsewhere))) as fresh:
+            for name in ("before", "after"):
+                backup.restore(fresh.records.vault, tmp_path / name, "test", elsewhere)
+            for site in (local, fresh):
+                assert (names(site), holders(site, "twin")) == (["twin"], ["Cyd"])
+                assert [(agent.id, agent.speaker_id) for agent in site.agents()] == [("Dana", None)]
+                assert not any(
+                    name in str(list(site.audit())) for name in ("joint", "Bobby", "Edith")
+                )
+
+
 def test_a_bad_backup_changes_nothing(local, home, tmp_path):
     put(local, "alice")
     put(local, "bob")
@@ -209,11 +307,12 @@ def test_migrations_run_once_and_whole_and_a_newer_store_is_refused(local, setti
         connection.exec_driver_sql("ALTER TABLE voices ADD COLUMN shoe_size INTEGER")
 
     put(local, "alice")
+    released = schema.MIGRATIONS
     with monkeypatch.context() as patch:
-        patch.setattr(schema, "MIGRATIONS", [widen, widen])
+        patch.setattr(schema, "MIGRATIONS", [*released, widen, widen])
         with pytest.raises(StreamdError, match="shoe_size"):
             Vault.of(settings)
-        patch.setattr(schema, "MIGRATIONS", [widen])
+        patch.setattr(schema, "MIGRATIONS", [*released, widen])
         for _ in range(2):
             with Local(settings) as later:
                 assert part(later, "alice")
@@ -285,3 +384,27 @@ def test_a_store_of_format_1_opens_whole(settings, home):
         assert [entry.note for entry in local.watchlist()] == ["case 12"]
         lookup = local.records.look_up("Zoë", ())
         assert float(local.registrar.voiceprints.of(lookup.voice)["conditions"]["seconds"]) > 7
+
+
+def test_a_store_of_format_1_is_migrated_in_place(settings, home):
+    fixture = ROOT / "tests/format-1"
+    shutil.copy(fixture / "store.key", home)
+    shutil.copy(fixture / "voiceprints.db", home)
+    if settings.database:
+        source = sqlalchemy.create_engine(f"sqlite:///{home}/voiceprints.db", poolclass=NullPool)
+        (tables := sqlalchemy.MetaData()).reflect(source)
+        with (
+            closing(Database(settings.database)) as database,
+            source.connect() as old,
+            database.transaction(write=True) as new,
+        ):
+            for table in tables.sorted_tables:
+                for column in table.c:
+                    column.type = schema.header.metadata.tables[table.name].c[column.name].type
+                table.create(new)
+                if rows := old.execute(table.select()).mappings().all():
+                    new.execute(table.insert(), rows)
+    with Local(replace(settings, expiry_days=36500)) as local:
+        put_holder(local, "Zoë", "Bob")
+        assert (local.export("Zoë").speaker.consent, holders(local, "Zoë")) == ("form 7", ["Bob"])
+        assert local.show("objector").status == "opted_out"

@@ -33,7 +33,7 @@ export function takeDecision(event, expiry) {
 
 export function takeEnrolment(event) {
   if (calls.has(event.call_id)) Object.assign(calls.get(event.call_id), { enrolment: event, isDirty: true });
-  if (event.state === "enrolled") notice(`Enrolled ${event.speaker_id}.`);
+  if (event.state === "enrolled") notice(`Enrolled ${event.speaker_id}${event.warning ? `, but ${event.warning}` : ""}.`);
   if (event.state === "refused") notice(`${event.speaker_id} was not enrolled: ${event.message}`);
 }
 
@@ -71,6 +71,7 @@ const choose = reporting(async (call) => {
 function verdict({ event, isUnknown }) {
   if (event.final) return { decision: "ended", why: `ended as ${event.decision}` };
   const { decision, reason } = isUnknown ? { decision: "undecided", reason: "unknown" } : event;
+  if (decision === "accept" && event.holder) return { decision, why: `the voice matches ${event.holder}` };
   return { decision, why: (reason === "unusable_audio" && event.message) || (WHY[reason] ?? reason.replaceAll("_", " ")) };
 }
 
@@ -98,6 +99,7 @@ function showChosen() {
   draw($("#timeline"), moments);
   const facts = {
     "Claims to be": event.speaker_id ?? "nobody",
+    ...(event.holder && decision === "accept" && { Holder: event.holder }),
     Speech: `${event.speech_s.toFixed(0)} s of ${event.audio_s.toFixed(0)} s`,
     "Changes of speaker": String(event.speaker_changes),
     "Ever rejected": event.ever_rejected ? "yes" : "no",
@@ -136,5 +138,5 @@ $("#call-filter").oninput = () => calls.forEach(showRow);
 $("#close-call").onclick = () => choose(null);
 $("#identify").onclick = reporting(async () => {
   const { identification: found } = await ask("POST", "identify", { call_id: chosen.event.call_id });
-  notice(found.speaker_id ? `This is ${found.speaker_id}.` : `None of ${found.searched} speakers matches well enough.`);
+  notice(found.speaker_id ? `This is ${found.holder ? `${found.holder} of ` : ""}${found.speaker_id}.` : `None of ${found.searched} speakers matches well enough.`);
 });

@@ -13,7 +13,7 @@ const FORMS = {
   },
   enrol: {
     title: "Enrol a speaker",
-    fields: (call) => ["mode", "consent", ...(call ? ["override"] : ["file", "channel"])],
+    fields: (call) => ["holder", "mode", "consent", ...(call ? [] : ["file", "channel"]), "override"],
     send: ({ id, mode, file, ...rest }) =>
       ask("POST", "speakers/-/enroll", { speaker_id: id, [mode]: Boolean(mode), ...rest }, file),
   },
@@ -45,7 +45,8 @@ export function open(name, call, then) {
     try {
       const reply = await send({ ...given, call_id: call?.call_id, filename: given.file?.name });
       dialog.close();
-      notice(reply.speech_s ? `Stored ${given.id} from ${reply.speech_s} s of speech.` : reply.enrolment ? "Listening." : "Done.");
+      const warning = reply.warning ? `, but ${reply.warning}` : "";
+      notice(reply.speech_s ? `Stored ${given.id} from ${reply.speech_s} s of speech${warning}.` : reply.enrolment ? "Listening." : "Done.");
       then();
     } catch (error) {
       $(".error", form).textContent = error.message;

@@ -7,7 +7,7 @@ const PAGE = 100;
 const ACTIONS = {
   speakers: (speaker_id) => ({
     "Opt out": [`Erase the voice of ${speaker_id}, and block enrolment?`, "POST", "speakers/-/opt-out", { speaker_id }],
-    Delete: [`Erase ${speaker_id} for good?`, "DELETE", "speakers/-", { speaker_id }],
+    Delete: [`Erase ${speaker_id}, with any further holders, for good?`, "DELETE", "speakers/-", { speaker_id }],
   }),
   watchlist: (entry_id) => ({
     Remove: [`Erase ${entry_id} from the watchlist?`, "DELETE", "watchlist/-", { entry_id }],
@@ -38,8 +38,8 @@ function row(kind, voice) {
     "tr",
     {},
     make("td", { title: voice.id }, voice.id),
-    make("td", {}, voice.status),
-    make("td", { className: "wide" }, `${voice.enrolled.slice(0, 10)}, ${Math.round(voice.speech_s)} s`),
+    make("td", {}, [voice.status, ...voice.holders.map(({ holder }) => holder)].join(" + ")),
+    make("td", { className: "wide" }, voice.enrolled ? `${voice.enrolled.slice(0, 10)}, ${Math.round(voice.speech_s)} s` : "–"),
     make("td", { className: "wide" }, voice.consent ?? voice.note ?? "–"),
     make("td", {}, ...buttons),
   );
