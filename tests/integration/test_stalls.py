@@ -131,7 +131,8 @@ def test_audio_past_the_limits_is_refused_and_not_kept(site, dealer):
         send(dealer, op="start", call_id="flood")
         for _ in range(4):
             send(dealer, frame, op="audio", call_id="flood")
-        errors = [reply["error"] for reply in read_out(dealer) if not reply["ok"]]
+        replies = [dealer.recv_json() for _ in range(5)]  # those held back may come last
+        errors = [reply["error"] for reply in replies if not reply["ok"]]
         assert errors == ["overloaded", "unknown_call"]
         last = until(feed)[-1]
         assert (last.decision, last.summary.ended_by) == ("undecided", "overloaded")
