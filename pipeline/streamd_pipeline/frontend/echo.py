@@ -24,7 +24,7 @@ from streamd_pipeline.units import (
 )
 
 _HOPS = FRAME_SAMPLES // HOP_SAMPLES  # the agent has this many frames for each of the caller's
-_DELAYS = 64  # in hops of 10 ms: the longest delay of 500 ms, its tail and some skew between legs
+_DELAYS = 72  # in hops of 10 ms: a delay of 500 ms, and the skew of legs that travel apart
 _HISTORY = _DELAYS + _HOPS * TICK_FRAMES
 _BANDS, _BAND_BINS = 16, 7
 _DETAIL_BIN, _DETAIL_BINS = 8, 96  # 250 to 3250 Hz, which every line carries
@@ -176,7 +176,9 @@ def _echo_frames(
         if _is_copy(heard, source, delay):
             shares[max(0, delay - _HOPS) : delay + _HOPS] = 0
             return np.zeros(count, np.bool_)
-        _learn(heard, source, alike[delay], delay, shares, gains)
+        # An echo as loud as its source is plain to see, so a faint likeness is then only chance.
+        if heard.sum() < source.sum() or likeness[delay] > 2 * _ALIKE_LATELY:
+            _learn(heard, source, alike[delay], delay, shares, gains)
     return _explained(heard, said, shares, np.exp(gains[0]), noise)
 
 
