@@ -30,6 +30,15 @@ def legs_of(channels: Sequence[Pcm], channel: int | None) -> Legs:
     return Legs(caller, None)
 
 
+def caller_alone(legs: Legs) -> Pcm:
+    """The caller's leg, with the agent's echo cut out if the agent's leg is there to show it."""
+    if legs.agent is None:
+        return legs.caller
+    from streamd_pipeline.frontend.echo import without_echo  # Numba is slow to load
+
+    return without_echo(legs.caller, legs.agent)
+
+
 def _only_sound(channels: Sequence[Pcm]) -> Pcm:
     if len(channels) == 1:
         return channels[0]

@@ -7,12 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from streamd.audio.channels import legs_of
+from streamd.audio.channels import caller_alone, legs_of
 from streamd.audio.decode import decode, seconds_in_headers
 from streamd.audio.piece import BadAudio, Data
 from streamd.audio.pieces import HEADERLESS, starts_as_audio
 from streamd.base.errors import StreamdError
-from streamd_pipeline.frontend.echo import without_echo
 from streamd_pipeline.frontend.legs import Legs
 from streamd_pipeline.units import SAMPLE_RATE, Pcm, to_bytes
 
@@ -29,7 +28,7 @@ _USEFUL_SAMPLES = SAMPLE_RATE * 3600  # far more than holds the speech that a vo
 
 def read_audio(path: Path, channel: int | None = None) -> Pcm:
     """The caller's leg, with the agent's echo cut out if the file has both legs."""
-    return without_echo(*read_legs(path, channel))
+    return caller_alone(read_legs(path, channel))
 
 
 def read_legs(path: Path, channel: int | None = None) -> Legs:

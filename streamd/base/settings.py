@@ -83,6 +83,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     http_peers: _Peers = ()
     stream_idle_s: Annotated[float, _between(1, 86400, "seconds")] = 120.0
     audiosocket: _Address = ""
+    audiosocket_agent: _Address = ""
     audiosocket_peers: _Peers = ()
     audiosocket_format: Annotated[str, Meta(description="a format such as SLIN/16000")] = (
         "SLIN/8000"
@@ -126,7 +127,7 @@ _KEYWORD_SETTINGS = (
 NEED_A_RESTART = (
     *("home", "profile", "model", "speech_gate", "workers", "step_down", "database", "key_file"),
     *("shared_folder", "control_tcp", "feed_tcp", "http", "http_tls", "websocket", "websocket_tls"),
-    *("audiosocket", "audiosocket_format", "rtp", "rtp_public_host"),
+    *("audiosocket", "audiosocket_agent", "audiosocket_format", "rtp", "rtp_public_host"),
     *("siprec", "siprec_tls", "siprec_caller"),
 )
 

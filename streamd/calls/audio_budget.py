@@ -29,7 +29,8 @@ class AudioBudget:
         if (over_own_s := live.backlog_s + new_s - _OWN_S) <= 0:
             return 0
         self._far_ahead = {call for call in self._far_ahead if call.backlog_s} | {live}
-        over_shared_s = sum(call.backlog_s for call in self._far_ahead) + new_s - _SHARED_S
+        waiting_s = sum(call.backlog_s * call.legs for call in self._far_ahead)
+        over_shared_s = waiting_s + new_s * live.legs - _SHARED_S
         return max(0, min(over_own_s, over_shared_s))
 
     async def make_room(self, live: LiveCall, size: int, excess_s: float) -> None:

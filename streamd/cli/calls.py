@@ -47,13 +47,13 @@ def call(
     config: Config = None,
 ) -> None:
     """Play a file into the running daemon as a live call, and print its events."""
-    from streamd.audio import read_audio
+    from streamd.audio import read_legs
     from streamd.ingress.player import play
 
     call_id = call_id or str(uuid.uuid4())
     with connect.daemon(config) as client:
-        pcm = read_audio(audio, channel)
-        for event in play(client, call_id, speaker, pcm, None if fast else 1, false_accept):
+        (pcm, agent), speed = read_legs(audio, channel), None if fast else 1
+        for event in play(client, call_id, speaker, pcm, speed, false_accept, agent):
             print_event(event, as_json)
 
 
@@ -78,9 +78,13 @@ def claim(
 def lease(
     call_id: Annotated[str, typer.Argument(help="The new call's id.")],
     speaker: Annotated[str | None, typer.Argument(help="Who it claims to be.")] = None,
+    with_agent: Annotated[
+        bool, typer.Option("--with-agent", help="Print a second HOST:PORT, for the agent's leg.")
+    ] = False,
     config: Config = None,
 ) -> None:
     """Start a call whose audio comes by RTP, and print the HOST:PORT to send it to."""
     with connect.daemon(config) as client:
-        host, port = client.lease(call_id, speaker)
-    print(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+        host, *ports = (client.lease_both_legs if with_agent else client.lease)(call_id, speaker)
+    for port in ports:
+        print(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")

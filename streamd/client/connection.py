@@ -4,7 +4,7 @@ from streamd.base.errors import StreamdError
 from streamd.client.node import FilePath, Node, present
 from streamd.client.speakers import SpeakerRequests
 from streamd.client.subscription import Subscription
-from streamd.wire import requests
+from streamd.wire import requests, stereo
 from streamd.wire.events import DecisionEvent, EnrolmentEvent, Heartbeat, Moment
 
 _SEND_BYTES = 160_000
@@ -14,6 +14,8 @@ _TICK_BYTES = 3840  # the daemon scores nothing shorter, so nothing shorter is w
 class _Unsent(bytearray):
     missing = _TICK_BYTES
     """Until the daemon's next tick is whole."""
+    agent = b""
+    """The agent's leg, as far as any of it was given."""
 
 
 class Client(SpeakerRequests):
@@ -57,18 +59,39 @@ class Client(SpeakerRequests):
         reply = self.ask(request)
         return present(reply.host), present(reply.port)
 
+    def lease_both_legs(
+        self,
+        call_id: str,
+        speaker_id: str | None = None,
+        false_accept: float | None = None,
+        peer: str | None = None,
+        formats: dict[int, str] | None = None,
+    ) -> tuple[str, int, int]:
+        """Like `lease`, but returns the host, the caller's port and the agent's."""
+        fields = call_id, speaker_id, false_accept, peer, formats or {}
+        reply = self.ask(requests.Lease(*fields, with_agent=True, by=self.by))
+        return present(reply.host), present(reply.port), present(reply.agent_port)
+
     def claim(
         self, call_id: str, speaker_id: str, false_accept: float | None = None
     ) -> DecisionEvent | None:
         """The call's state under the new claim, or None if the claim waits for its call."""
         return self.ask(requests.Claim(call_id, speaker_id, false_accept, by=self.by)).call
 
-    def send(self, call_id: str, pcm: bytes) -> None:
-        """Gathers small packets into 240 ms. Blocks while the daemon is behind with this call."""
+    def send(self, call_id: str, pcm: bytes, agent: bytes | None = None) -> None:
+        """Gathers small packets into 240 ms. Blocks while the daemon is behind with this call.
+
+        `agent` is the agent's leg over the same time, which keeps its echo out of the evidence.
+        """
+        if agent is not None and len(agent) != len(pcm):
+            cause = f"the agent's leg has {len(agent)} bytes, but the caller's has {len(pcm)}"
+            raise StreamdError(cause, "bad_audio")
         unsent = self._unsent.get(call_id)
         if unsent is None or len(pcm) % 2:
             self.ask(requests.Audio(call_id), pcm)  # the daemon says what is wrong
             return
+        if agent:
+            unsent.agent = unsent.agent.ljust(len(unsent), b"\0") + agent
         unsent += pcm
         unsent.missing -= len(pcm)
         if unsent.missing <= 0:
@@ -134,12 +157,14 @@ class Client(SpeakerRequests):
         self._socket.close()
 
     def _flush(self, call_id: str) -> None:
-        unsent = self._unsent.get(call_id, bytearray())
-        pcm = bytes(unsent)
+        unsent = self._unsent.get(call_id, _Unsent())
+        pcm, request = bytes(unsent), requests.Audio(call_id, "both" if unsent.agent else "caller")
+        if unsent.agent:
+            pcm, unsent.agent = stereo.join(pcm, unsent.agent.ljust(len(pcm), b"\0")), b""
         unsent.clear()
         try:
             for start in range(0, len(pcm), _SEND_BYTES):
-                self.ask(requests.Audio(call_id), pcm[start : start + _SEND_BYTES])
+                self.ask(request, pcm[start : start + _SEND_BYTES])
         except StreamdError as error:
             if error.code in ("unknown_call", "not_your_call"):
                 del self._unsent[call_id]

@@ -18,7 +18,7 @@ from streamd.calls.live_call import LiveCall
 from streamd.calls.operations import Operations
 from streamd.calls.sockets import Sockets
 from streamd.host.access import Role, Sender, user_name
-from streamd.wire import requests
+from streamd.wire import requests, stereo
 from streamd.wire.requests import OK, Frame, Reply, Request
 
 _SLOW_DOWN_S = 2
@@ -132,7 +132,7 @@ class Control:
             sender = self._who(frames[-1])
             self._operations.admit(request, sender)
             if isinstance(request, requests.Audio):
-                return await self._hear(request.call_id, audio[0], envelope)
+                return await self._hear(request, audio[0], envelope)
             answer = self._handle(request, audio, sender, envelope[0], frames[-1])
         except Exception as error:
             answer = self._operations.refusal(error)
@@ -143,15 +143,21 @@ class Control:
             self._waiting.add(task)
             task.add_done_callback(self._waiting.discard)
 
-    async def _hear(self, call_id: str, pcm: Frame, envelope: list[bytes]) -> None:
-        live = self._calls.get(call_id)
+    async def _hear(self, request: requests.Audio, pcm: Frame, envelope: list[bytes]) -> None:
+        live, agent = self._calls.get(call_id := request.call_id), b""
         if live not in self._owners or self._owners[live].identity != envelope[0]:
             raise StreamdError(f"another sender started {call_id!r}", "not_your_call")
+        if request.leg == "agent":
+            self._abandoned.discard(live)
+            live.agent_audio(pcm)
+            return self._reply(envelope, OK)
+        if request.leg == "both":
+            pcm, agent = stereo.split(pcm)
         if excess_s := self._budget.excess_s(live, len(pcm)):
             self._abandoned.clear()  # their senders' last messages may be unread
             await self._budget.make_room(live, len(pcm), excess_s)
         self._abandoned.discard(live)
-        live.audio(pcm)
+        live.audio(pcm, agent)
         # So many replies are held only for a sender that does not wait for them anyway.
         if live.is_behind(_SLOW_DOWN_S) and self._held_replies < _MOST_WAITING_REPLIES:
             self._held_replies += 1

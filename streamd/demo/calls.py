@@ -17,9 +17,11 @@ from streamd.base.errors import StreamdError
 from streamd.base.home import Home
 from streamd.client import Client, DecisionEvent
 from streamd.demo import VOICES
+from streamd.demo.conversation import conversation
 from streamd.demo.launch import free_port, launched
 from streamd.host.access import Keys, Role
 from streamd.ingress.player import play
+from streamd_pipeline.frontend.legs import Legs
 from streamd_pipeline.units import SAMPLE_RATE, TICK_SAMPLES, Pcm, seconds, to_bytes
 
 _SPEED = 6
@@ -31,25 +33,34 @@ class _Story(NamedTuple):
     text: str
     pcm: Pcm
     ending: str
+    agent: Pcm | None = None
 
 
 def _stories() -> list[_Story]:
     allison, carlo = _voice("allison-call")[36 * SAMPLE_RATE :], _voice("carlo")[16 * SAMPLE_RATE :]
     takeover = np.concatenate([allison[:_PART], carlo[:_PART]])
+    talk = conversation(allison[:_PART], _voice("june"))
     return [
         _Story("genuine", "Allison calls", allison[:_PART], "accept"),
         _Story("impostor", "Carlo calls and claims to be Allison", carlo[: 2 * _PART], "reject"),
         _Story(
             "takeover", "Allison calls, and Carlo takes the phone after 12 s", takeover, "reject"
         ),
+        _Story(
+            "conversation",
+            "Allison talks with June, an agent, whose echo is loud on Allison's line",
+            talk.caller,
+            "accept",
+            talk.agent,
+        ),
     ]
 
 
 def run_demo(show: Callable[[DecisionEvent], None]) -> None:
     with _daemon() as (_, client):
-        for name, text, pcm, ending in _stories():
+        for name, text, pcm, ending, agent in _stories():
             print(f"\n{text}. Decisions from the ZeroMQ feed, at {_SPEED} times real time:")
-            for event in play(client, name, "allison", pcm, _SPEED):
+            for event in play(client, name, "allison", pcm, _SPEED, agent=agent):
                 show(event)
             if event.decision != ending:
                 raise StreamdError(f"the {name} call ended as {event.decision}, not {ending}")
@@ -61,8 +72,8 @@ def run_demo(show: Callable[[DecisionEvent], None]) -> None:
 
 def run_web_demo() -> None:
     address = f"127.0.0.1:{free_port()}"
-    lines = {story.name: ("allison", story.pcm) for story in _stories()}
-    lines["new-customer"] = "june", _voice("june")
+    lines = {story.name: ("allison", Legs(story.pcm, story.agent)) for story in _stories()}
+    lines["new-customer"] = "june", Legs(_voice("june"))
     with _daemon(http=address, enrol_s=15) as (home, client), suppress(KeyboardInterrupt):
         url = f"http://{address}/#token={Keys(home).add('demo', Role.manage).token}"
         print(f"The console is at {url}\nCtrl-C stops it, and nothing is kept.", flush=True)
@@ -74,12 +85,13 @@ def run_web_demo() -> None:
                 next(call)
 
 
-def _again_and_again(client: Client, name: str, speaker_id: str, pcm: Pcm) -> Iterator[None]:
+def _again_and_again(client: Client, name: str, speaker_id: str, legs: Legs) -> Iterator[None]:
     """Sends one tick each time that it is resumed."""
     for call_id in (f"{name}-{number}" for number in itertools.count(1)):
         client.start(call_id, speaker_id)
-        for at in range(0, len(pcm), TICK_SAMPLES):
-            client.send(call_id, to_bytes(pcm[at : at + TICK_SAMPLES]))
+        for at in range(0, len(legs.caller), TICK_SAMPLES):
+            ticks = (to_bytes(leg[at : at + TICK_SAMPLES]) for leg in legs if leg is not None)
+            client.send(call_id, *ticks)
             yield
         client.end(call_id)
 

@@ -13,7 +13,7 @@ from streamd.calls.live_call import LiveCall
 _SLOT_S = 0.03  # wake-ups are rounded to this, since streams that are read together cost much less
 _PACKET_S = 0.02  # the usual length of a packet
 _BURST_S = 0.5  # of audio that even a real-time sender may deliver early
-_UNSCORED_PAUSE_S = 0.2  # for a stream that feeds no call, such as the agent's
+_UNSCORED_PAUSE_S = 0.2  # for a stream that feeds no call
 
 _resumes_by_slot: dict[int, list[Callable[[], object]]] = {}
 

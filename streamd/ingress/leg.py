@@ -12,6 +12,7 @@ from streamd.calls.registry import Calls
 from streamd.host.network import OPENING_S
 from streamd.ingress.batching import pause_until_next_batch
 from streamd.wire import media
+from streamd.wire.reporter import Packets
 from streamd.wire.requests import check_id
 
 log = logging.getLogger(__name__)
@@ -50,13 +51,24 @@ class Leg:
             check_id("the speaker id", speaker_id)
         self.call = self._calls.start(call_id, speaker_id, false_accept, self._actor)
 
-    def take(self, events: Iterable[media.Event]) -> None:
+    def attach(self, flush: Callable[[], None] | None) -> Packets:
+        """Names what hands over buffered audio before the call ends. Returns the call's counts."""
+        assert self.call
+        self.call.before_end = flush
+        return self.call.packets
+
+    def take(self, events: Iterable[media.Event]) -> bool:
+        """Returns whether they are a sign of life, which the agent's audio is not."""
+        is_alive = True
         for event in events:
             if self.is_over:
-                return
+                break
             match event:
-                case media.Sound(pcm) if self.call:
-                    self.call.audio(pcm)
+                case media.Sound(pcm, agent) if self.call:
+                    self.call.audio(pcm, agent)
+                case media.AgentSound(agent, lead_samples) if self.call:
+                    self.call.agent_audio(agent, lead_samples=lead_samples)
+                    is_alive = False
                 case media.Gap(samples) if self.call:
                     self.call.gap(samples)
                 case media.NewSource() if self.call:
@@ -65,6 +77,7 @@ class Leg:
                     self.open(call_id, speaker_id)
                 case media.Closed():
                     self.close("stream_closed")
+        return is_alive
 
     async def read_connection(
         self,
@@ -102,7 +115,7 @@ class Leg:
         try:
             async with asyncio.timeout(None) as limit:
                 while not self.is_over:
-                    self.take(parse(await read()))
+                    is_alive = self.take(parse(await read()))
                     if self.call:
                         if not is_paused:
                             is_paused = True
@@ -110,7 +123,8 @@ class Leg:
                         # Slows a sender that is faster than the daemon, and never one in real time.
                         if self.call.is_behind(_MOST_BACKLOG_S):
                             await self.call.catch_up(_MOST_BACKLOG_S)
-                        last_heard_at = time.monotonic()
+                        if is_alive:
+                            last_heard_at = time.monotonic()
         except TimeoutError:
             if not self.is_over:
                 raise

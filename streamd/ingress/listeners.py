@@ -1,9 +1,8 @@
 """Opens the listeners that the settings turn on."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
-from typing import Any
 
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
@@ -13,7 +12,7 @@ from streamd.ingress import audiosocket, siprec, websocket
 from streamd.ingress.ports import Ports
 from streamd.ingress.rtp import Leases
 from streamd.ingress.sip_server import SipServer
-from streamd.wire.requests import Lease
+from streamd.wire.requests import Lease, Reply
 
 
 @dataclass
@@ -31,11 +30,11 @@ class Listeners:
         self.members.append(Listener(name, self.settings, peers_key, count))
         return self.members[-1]
 
-    def lease(self, request: Lease, actor: str) -> Any:
-        """A `Reply`, or an awaitable one if no port is quiet yet."""
+    def lease(self, request: Lease, actor: str) -> Reply | Awaitable[Reply]:
+        """The reply has to be awaited if no port is quiet yet."""
         if not self.leases:
             raise StreamdError("RTP is off; set rtp to an address and a range of ports")
-        if self.leases.ports.must_wait_for(1):
+        if self.leases.ports.must_wait_for(1 + request.with_agent):
             return self.leases.add_when_quiet(request, actor)
         return self.leases.add(request, actor)
 
@@ -63,7 +62,16 @@ async def listening(settings: Settings, calls: Calls) -> AsyncIterator[Listeners
             found.timers.append(server.tick)
             listeners = [found.add(name, "siprec_peers") for name in sip_names]
             await stack.enter_async_context(siprec.listen(listeners, server))
-        for name, listen in (("audiosocket", audiosocket.listen), ("websocket", websocket.listen)):
+        if settings.audiosocket_agent and not settings.audiosocket:
+            raise StreamdError("audiosocket_agent needs audiosocket, the port for the caller's leg")
+        sockets = audiosocket.Server(calls)
+        for name, listen in (
+            ("audiosocket", sockets.listen_for_callers),
+            ("audiosocket_agent", sockets.listen_for_agents),
+        ):
             if getattr(settings, name):
-                await stack.enter_async_context(listen(found.add(name, f"{name}_peers"), calls))
+                await stack.enter_async_context(listen(found.add(name, "audiosocket_peers")))
+        if settings.websocket:
+            listener = found.add("websocket", "websocket_peers")
+            await stack.enter_async_context(websocket.listen(listener, calls))
         yield found

@@ -14,6 +14,7 @@ def play(
     pcm: Pcm,
     speed: float | None,
     false_accept: float | None = None,
+    agent: Pcm | None = None,
 ) -> Iterator[DecisionEvent]:
     """Yields the call's events. With no `speed`, the audio goes as fast as the daemon takes it."""
     packet = SAMPLE_RATE // 50 if speed else SAMPLE_RATE
@@ -24,6 +25,7 @@ def play(
             due = started + seconds(at + packet) / speed if speed else 0
             while event := feed.receive(max(0, due - time.monotonic())):
                 yield event
-            client.send(call_id, to_bytes(pcm[at : at + packet]))
+            said = None if agent is None else to_bytes(agent[at : at + packet])
+            client.send(call_id, to_bytes(pcm[at : at + packet]), said)
         client.end(call_id)
         yield from feed

@@ -41,6 +41,8 @@ class Port:
         self.on_packet: Callable[[bytes, Peer, bool], None] | None = None
         """Takes a datagram, its sender, and whether it came to the RTP port."""
         self.call: LiveCall | None = None
+        self.read_first: Port | None = None
+        """The agent's port of the same call, whose audio is needed before the caller's."""
         self.quiet_since, self.has_received = time.monotonic(), False
         self._earlier: _Streams = {}
         self._sockets: list[socket.socket] = []
@@ -75,6 +77,8 @@ class Port:
 
     def drain(self) -> None:
         """Reads all that has arrived, which batching would otherwise leave for later."""
+        if self.read_first:
+            self.read_first.drain()
         for _ in range(_MOST_READS):
             if not self._sockets or not self._read(self._sockets[0]):
                 return
@@ -160,7 +164,7 @@ class Ports:
         return port
 
     def give_back(self, port: Port) -> None:
-        port.on_packet = port.call = None
+        port.on_packet = port.call = port.read_first = None
         port.quiet_since = time.monotonic()
         self._used.append(port)
 

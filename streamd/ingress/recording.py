@@ -6,8 +6,10 @@ from copy import copy
 from dataclasses import replace
 
 from streamd.base.errors import StreamdError
+from streamd.calls.live_call import LiveCall
 from streamd.calls.registry import Calls
 from streamd.host.network import Peers, plain_address
+from streamd.ingress.agent_stream import AgentStream
 from streamd.ingress.leg import LONGEST_HOLD_S, Leg
 from streamd.ingress.ports import Port, Ports
 from streamd.ingress.rtp import Expected, RtpInput
@@ -25,7 +27,8 @@ class Session:
         self._settings, self._calls, self._pool, self._host = calls.settings, calls, ports, host
         self._recording = Recording()
         self._ports: dict[int, Port] = {}  # of every stream that we take, by its m-line's index
-        self._caller_input: RtpInput | None = None  # the other streams are discarded
+        self._caller_input: RtpInput | None = None
+        self._agent_input: RtpInput | None = None  # any further streams are discarded
         self._leg = Leg(calls, "siprec")
         self._conversation = Conversation()  # the leg's
         self._is_between_calls, self._is_persistent, self._is_closed = True, False, False
@@ -190,6 +193,7 @@ class Session:
         self._given_id, self._calls_with_that_id = given_id, number
 
     def _end_call(self) -> None:
+        self._drop_agent()
         if self._caller_input:
             self._caller_input.stop()
         if self._leg.call:
@@ -205,6 +209,11 @@ class Session:
         """Connects the caller's stream to the call, or puts the call on hold."""
         call = None if self._leg.is_over else self._leg.call
         port = self._ports[caller] if call and caller is not None else None
+        agent = self._recording.agent(caller) if port and caller is not None else None
+        if self._agent_input and (
+            agent is None or self._ports[agent] is not self._agent_input.port
+        ):
+            self._drop_agent()
         if self._caller_input and self._caller_input.port is not port:
             self._withdraw_accept()
             self._caller_input.stop()
@@ -216,8 +225,28 @@ class Session:
             self._caller_input = RtpInput(self._leg, port, expected, self._pool.listener)
         elif stream and self._caller_input and has_sdp:
             self._caller_input.renew(self._expected(stream))
+        if call and agent is not None:
+            self._follow_agent(call, agent, has_sdp)
         if call:
             call.hold(not (stream and stream.is_sending), by="protocol")
+
+    def _follow_agent(self, call: LiveCall, agent: int, has_sdp: bool) -> None:
+        port, expected = self._ports[agent], self._expected(self._recording.streams[agent])
+        if not self._agent_input:
+            port.drain()
+            stream = AgentStream.of(self._calls, call)
+            self._agent_input = RtpInput(stream, port, expected, self._pool.listener)
+        elif has_sdp:
+            self._agent_input.renew(expected)
+        if self._caller_input:
+            self._caller_input.port.read_first = port
+
+    def _drop_agent(self) -> None:
+        if self._agent_input:
+            self._agent_input.stop()
+        if self._caller_input:
+            self._caller_input.port.read_first = None
+        self._agent_input = None
 
     def _expected(self, stream: sdp.Stream) -> Expected:
         """Without rtp_peers, audio may come from where the INVITE did, or where its SDP says."""

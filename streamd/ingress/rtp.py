@@ -3,11 +3,13 @@
 import time
 from collections import deque
 from collections.abc import Container, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from streamd.base.errors import StreamdError
 from streamd.calls.registry import Calls
 from streamd.host.network import Listener, Peers, plain_address
+from streamd.ingress.agent_stream import AgentStream
 from streamd.ingress.leg import Leg
 from streamd.ingress.ports import Peer, Port, Ports
 from streamd.wire import requests
@@ -64,7 +66,7 @@ class RtpInput:
         self._packets_until_fixed = 0  # after new SDP, while another sender may still take over
         self._not_audio = 0
         port.on_packet, port.call = self._receive, self._call
-        self._call.before_end = self.flush
+        self._packets = leg.attach(self.flush)
 
     def renew(self, expected: Expected) -> None:
         """After new SDP the audio may come from elsewhere, unless it comes from where that says."""
@@ -84,12 +86,13 @@ class RtpInput:
 
     def stop(self) -> None:
         self.flush()
-        self.port.on_packet = self.port.call = self._call.before_end = None
+        self.port.on_packet = self.port.call = self.port.read_first = None
+        self._leg.attach(None)
 
     def _finish_stream(self) -> None:
         self._leg.take(self._receiver.finish())
-        self._call.packets.lost += self._receiver.lost
-        self._call.packets.dropped += self._receiver.dropped
+        self._packets.lost += self._receiver.lost
+        self._packets.dropped += self._receiver.dropped
         self._receiver.lost = self._receiver.dropped = 0
 
     def _receive(self, data: bytes, peer: Peer, is_rtp: bool) -> None:
@@ -145,10 +148,10 @@ class RtpInput:
         self._sender, self._packets_until_fixed = peer, 0
 
     def _drop(self, peer: Peer, cause: object, count: int = 1) -> None:
-        if not self._call.packets.dropped:
+        if not self._packets.dropped:
             call_id = self._call.latest.call_id
             self._listener.log_refusal(peer[0], f"call {call_id!r} drops packets: {cause}")
-        self._call.packets.dropped += count
+        self._packets.dropped += count
 
 
 class Leases:
@@ -170,17 +173,24 @@ class Leases:
                 hosts = Peers([request.peer])
             except ValueError as error:
                 raise StreamdError(f"peer: {error}") from None
-        leg, port = Leg(self._calls, actor), self.ports.take()
-        try:
+        leg, expected = Leg(self._calls, actor), Expected(formats, hosts)
+        with ExitStack() as undo:
+            undo.callback(self.ports.give_back, port := self.ports.take())
+            if agent := self.ports.take() if request.with_agent else None:
+                undo.callback(self.ports.give_back, agent)
             leg.open(request.call_id, request.speaker_id, request.false_accept)
-        except StreamdError:
-            self.ports.give_back(port)
-            raise
-        self._inputs[leg] = RtpInput(leg, port, Expected(formats, hosts), self._listener)
-        return requests.Reply(ok=True, host=self.ports.host, port=port.number)
+            undo.pop_all()
+        self._inputs[leg] = RtpInput(leg, port, expected, self._listener)
+        if agent and leg.call:
+            RtpInput(AgentStream.of(self._calls, leg.call), agent, expected, self._listener)
+            port.read_first = agent
+        agent_port = agent.number if agent else None
+        return requests.Reply(
+            ok=True, host=self.ports.host, port=port.number, agent_port=agent_port
+        )
 
     async def add_when_quiet(self, request: requests.Lease, actor: str) -> requests.Reply:
-        await self.ports.wait_for(1)
+        await self.ports.wait_for(1 + request.with_agent)
         return self.add(request, actor)
 
     def tick(self) -> None:
@@ -188,8 +198,13 @@ class Leases:
             if leg.is_silent(rtp.last_heard_at):
                 self._listener.log_refusal(self.ports.host, leg.fail(TimeoutError()))
             if leg.is_over:
-                self.ports.give_back(self._inputs.pop(leg).port)
+                self._give_back(self._inputs.pop(leg).port)
 
     def close(self) -> None:
         while self._inputs:
-            self.ports.give_back(self._inputs.popitem()[1].port)
+            self._give_back(self._inputs.popitem()[1].port)
+
+    def _give_back(self, port: Port) -> None:
+        if port.read_first:
+            self.ports.give_back(port.read_first)
+        self.ports.give_back(port)

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from streamd.audio import SUFFIXES, declared_seconds, is_audio_file, read_legs
+from streamd.audio.channels import caller_alone
 from streamd.base.errors import StreamdError
-from streamd_pipeline.frontend.echo import without_echo
 from streamd_pipeline.frontend.legs import Legs
 from streamd_pipeline.units import SAMPLE_RATE, Pcm
 
@@ -72,7 +72,7 @@ _read_file = lru_cache(maxsize=8)(read_legs)
 
 def read_clip(clip: Clip, channel: int | None = None) -> Pcm:
     """The caller's leg, with the agent's echo cut out where a file has both legs."""
-    return np.concatenate([without_echo(*_read_part(part, channel)) for part in clip])
+    return np.concatenate([caller_alone(_read_part(part, channel)) for part in clip])
 
 
 def read_call(clip: Clip, channel: int | None = None) -> Legs:

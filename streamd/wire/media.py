@@ -28,6 +28,17 @@ class Opened:
 class Sound:
     pcm: bytes = field(repr=False)
     """8 kHz mono, signed 16-bit little-endian."""
+    agent: bytes = field(default=b"", repr=False)
+    """The agent's leg over the same time, if the stream is stereo."""
+
+
+@dataclass(slots=True)
+class AgentSound:
+    """Audio of the agent's leg, from a stream that carries that in messages of its own."""
+
+    agent: bytes = field(repr=False)
+    lead_samples: int | None
+    """How far it ends after the caller's latest audio, if timestamps tell."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +58,7 @@ class Closed:
     pass
 
 
-Event = Opened | Sound | Gap | NewSource | Closed
+Event = Opened | Sound | AgentSound | Gap | NewSource | Closed
 
 LONGEST_GAP_SAMPLES = 3600 * SAMPLE_RATE
 """A timestamp that jumps further than this means that the sender reset its clock."""
@@ -80,13 +91,18 @@ class Format:
 
 
 class Decoder:
-    """One stream's audio to 8 kHz, from its first channel. Pieces may end inside a sample."""
+    """One stream's audio to 8 kHz. Pieces may end inside a sample.
+
+    A second channel is the agent's leg.
+    """
 
     def __init__(self, form: Format) -> None:
         self.format, self._partial_frame = form, b""
         self._g722 = G722(2 * SAMPLE_RATE, 64000) if form.codec == "G722" else None
         rate = 2 * SAMPLE_RATE if self._g722 else form.rate
-        self._resampler = None if rate == SAMPLE_RATE else soxr.ResampleStream(rate, SAMPLE_RATE, 1)
+        self._resampler = (
+            None if rate == SAMPLE_RATE else soxr.ResampleStream(rate, SAMPLE_RATE, form.channels)
+        )
         self._is_plain = not self._resampler and form.channels == 1 and form.codec != "L16"
 
     def __call__(self, data: bytes) -> Sound:
@@ -106,19 +122,20 @@ class Decoder:
             pcm = _g711(form.codec).take(np.frombuffer(data, np.uint8))
         else:
             pcm = np.frombuffer(data, ">i2" if form.codec == "L16" else "<i2")
-        pcm = pcm[:: form.channels]
+        pcm = pcm.reshape(-1, form.channels)
         if self._resampler:
             pcm = to_pcm(self._resampler.resample_chunk(to_float(pcm)))
-        return Sound(to_bytes(pcm))
+        return Sound(*map(to_bytes, pcm.T))
 
     def finish(self) -> list[Sound]:
         """What the resampler still holds. The decoder can then go on with unrelated audio."""
         self._partial_frame = b""
         if not self._resampler:
             return []
-        tail = self._resampler.resample_chunk(np.empty(0, np.float32), last=True)
+        nothing = np.empty((0, self.format.channels), np.float32)
+        tail = self._resampler.resample_chunk(nothing, last=True)
         self._resampler.clear()
-        return [Sound(to_bytes(to_pcm(tail)))]
+        return [Sound(*map(to_bytes, to_pcm(tail).T))]
 
 
 @cache

@@ -152,6 +152,19 @@ class Recording:
             )
         return chosen[0]
 
+    def agent(self, caller: int) -> int | None:
+        """The index of the other party's stream. Of several, the last is the newest."""
+        own = self.sender(caller).participant_id
+        others = [
+            index
+            for index, stream in enumerate(self.streams)
+            if index != caller
+            and stream.formats
+            and stream.is_sending
+            and not (own and self.sender(index).participant_id == own)
+        ]
+        return others[-1] if others else None
+
     def _fits(self, kind: str, wanted: str, index: int, stream: Stream) -> bool:
         if kind == "label":
             return stream.label == wanted

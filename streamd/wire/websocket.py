@@ -10,6 +10,7 @@ import msgspec
 
 from streamd.wire.media import (
     LONGEST_GAP_SAMPLES,
+    AgentSound,
     Closed,
     Decoder,
     Event,
@@ -63,6 +64,7 @@ class TwilioStream:
 
     def __init__(self) -> None:
         self._decoder: Decoder | None = None
+        self._agent_decoder: Decoder | None = None
         self._track = "inbound"
         self._due: int | None = None
 
@@ -76,6 +78,8 @@ class TwilioStream:
                 raise Malformed("a media message before start, or without its media")
             if message.media.track.removesuffix("_track") == self._track:
                 yield from self._play(message.media, self._decoder)
+            else:
+                yield self._agent_sound(message.media, self._decoder.format)
         elif message.event == "start":
             if self._decoder or not message.start:
                 raise Malformed("a second start message, or one without its start")
@@ -106,8 +110,19 @@ class TwilioStream:
             ):
                 yield from decoder.finish()
                 yield Gap(at - self._due)
-            self._due = at + len(media.payload) // form.frame_bytes * SAMPLE_RATE // form.rate
+            self._due = at + _samples(media, form)
         yield decoder(media.payload)
+
+    def _agent_sound(self, media: _Media, form: Format) -> AgentSound:
+        """The tracks' timestamps count from the same moment."""
+        self._agent_decoder, lead = self._agent_decoder or Decoder(form), None
+        if media.timestamp is not None and self._due is not None:
+            lead = media.timestamp * SAMPLE_RATE // 1000 + _samples(media, form) - self._due
+        return AgentSound(self._agent_decoder(media.payload).pcm, lead)
+
+
+def _samples(media: _Media, form: Format) -> int:
+    return len(media.payload) // form.frame_bytes * SAMPLE_RATE // form.rate
 
 
 class BinaryStream:

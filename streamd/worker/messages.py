@@ -46,6 +46,8 @@ class Outcome(NamedTuple):
 
 class Push(msgspec.Struct):
     pcm: bytes
+    agent: bytes = b""
+    """The agent's leg, of the same length, or nothing."""
 
 
 class Skip(msgspec.Struct):

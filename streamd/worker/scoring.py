@@ -83,7 +83,7 @@ class Scoring:
             for message in group:
                 if isinstance(message, messages.Step) and message.call in self._calls:
                     firsts.setdefault(message.call, message.action)
-            self._listen({n: a.pcm for n, a in firsts.items() if isinstance(a, messages.Push)})
+            self._listen({n: a for n, a in firsts.items() if isinstance(a, messages.Push)})
             yield from group
 
     def handle(self, message: Message[Any]) -> object:
@@ -148,10 +148,13 @@ class Scoring:
             started -= opened.listened_s
         return Outcome(states, b"".join(speech), time.perf_counter() - started)
 
-    def _listen(self, audio: Mapping[int, bytes]) -> None:
+    def _listen(self, audio: Mapping[int, messages.Push]) -> None:
         started, calls = time.perf_counter(), [self._calls[number] for number in audio]
-        pcm = {self._calls[number].call: from_bytes(data) for number, data in audio.items()}
-        results = Call.extract_together(pcm)
+        pushes = {self._calls[number].call: push for number, push in audio.items()}
+        results = Call.extract_together(
+            {call: from_bytes(push.pcm) for call, push in pushes.items()},
+            {call: from_bytes(push.agent) for call, push in pushes.items() if push.agent},
+        )
         each_s = (time.perf_counter() - started) / max(1, len(calls))
         for opened in calls:
             opened.listened, opened.listened_s = results[opened.call], each_s
@@ -159,8 +162,8 @@ class Scoring:
 
 def _apply(call: Call, action: messages.Action) -> list[State]:
     match action:
-        case messages.Push(pcm):
-            return call.push(from_bytes(pcm))
+        case messages.Push(pcm, agent):
+            return call.push(from_bytes(pcm), from_bytes(agent) if agent else None)
         case messages.Skip(samples):
             return call.skip(samples)
         case messages.Wait(samples):

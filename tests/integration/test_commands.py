@@ -70,7 +70,12 @@ def test_the_demo(monkeypatch):
     demo = streamd("demo")
     assert (demo.returncode, demo.stderr) == (0, "")
     endings = [line.split()[2:4] for line in demo.stdout.splitlines() if "(end)" in line]
-    assert endings == [["accept", "match"], ["reject", "mismatch"], ["reject", "speaker_changed"]]
+    assert endings == [
+        ["accept", "match"],
+        ["reject", "mismatch"],
+        ["reject", "speaker_changed"],
+        ["accept", "match"],
+    ]
     assert sum(path.stat().st_size for path in VOICES.iterdir()) < 1_000_000
 
 

@@ -17,22 +17,26 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import soxr
 from twilio.request_validator import RequestValidator
 from websockets import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import wires
-from sbc import Sbc, media_addresses, over_udp, send_udp
+from sbc import Sbc, media_addresses, over_udp, send_udp, udp_socket
 from streamd.base.settings import load_settings
 from streamd.client import Client, StreamdError
+from streamd.demo.conversation import conversation
 from streamd.demo.launch import launched
 from streamd.ingress.listeners import listening
+from streamd.wire.requests import Audio
 from support import (
     HOST,
     ROOT,
     free_ports,
     join,
     needs,
+    refused,
     short_folder,
     streamd,
     until,
@@ -45,13 +49,15 @@ from wires import g711, metadata, offer, packets, parts
 URL = "wss://calls.example/media"
 CUSTOMER, THIEF = voice("carlo", 30, 38), voice("allison-call", 20, 28)
 TAKEOVER = join(CUSTOMER, THIEF)
+HEARD, SAID = conversation(CUSTOMER, THIEF)
+"""The customer speaks for 8 s, and so does the agent's echo."""
 
 
 @pytest.fixture(scope="module")
 def node():
     """The daemon's folder, ports and log. TLS is on where openssl can make a certificate."""
-    names = ["audiosocket", "siprec", "websocket", "siprec_tls"]
-    ports = dict(zip(names, free_ports(4), strict=True))
+    names = ["audiosocket", "audiosocket_agent", "siprec", "websocket", "siprec_tls"]
+    ports = dict(zip(names, free_ports(5), strict=True))
     options = {name: f"{HOST}:{port}" for name, port in ports.items()}
     with short_folder() as folder, (folder / "log").open("w") as log:
         if shutil.which("openssl"):
@@ -475,3 +481,98 @@ def test_a_port_in_use_is_named(node):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("config/*/*.toml")), ids=lambda p: p.parent.name)
 def test_the_switches_settings_load(path):
     assert load_settings(path) != load_settings()
+
+
+def assert_only_the_customer_was_heard(events):
+    assert verdicts(events) == ["accept"]
+    assert events[-1].audio_s == pytest.approx(18, abs=0.3)
+    assert 7 < events[-1].speech_s < 8.7
+
+
+def in_step(caller, agent, send_caller, send_agent, pause_s=lambda number: 0):
+    for number, (heard, said) in enumerate(zip(caller, agent, strict=True)):
+        send_caller(heard)
+        send_agent(said)
+        time.sleep(pause_s(number))
+
+
+def send_rtp_legs(caller, agent):
+    with udp_socket() as one, udp_socket() as other:
+        legs = packets(g711(HEARD)), packets(g711(SAID), source=8)
+        sends = lambda data: one.sendto(data, caller), lambda data: other.sendto(data, agent)
+        in_step(*legs, *sends)
+
+
+def test_without_the_agents_leg_the_echo_is_heard(client, call_id):
+    client.start(call_id, "carlo")
+    client.send(call_id, HEARD.tobytes())
+    assert client.end(call_id).speech_s > 14
+
+
+def test_both_legs_from_the_client(client, call_id, feed):
+    client.start(call_id, "carlo")
+    for at in range(0, len(HEARD), 250):
+        said = SAID[at : at + 250]
+        client.send(call_id, HEARD[at : at + 250].tobytes(), said.tobytes() if said.any() else None)
+    with refused("bad_audio"):
+        client.send(call_id, bytes(4), bytes(2))
+    with refused("bad_audio"):
+        client.ask(Audio(call_id, "both"), bytes(6))
+    client.end(call_id)
+    assert_only_the_customer_was_heard(until(feed))
+
+
+def test_the_agents_leg_in_requests_of_its_own(node, client, call_id, feed):
+    client.start(call_id, "carlo")
+    with Client(node.folder) as other, refused("not_your_call"):
+        other.ask(Audio(call_id, "agent"), bytes(320))
+    for at in range(0, len(HEARD), 8000):
+        client.ask(Audio(call_id, "agent"), SAID[at : at + 8000].tobytes())
+        client.ask(Audio(call_id), HEARD[at : at + 8000].tobytes())
+    client.end(call_id)
+    assert_only_the_customer_was_heard(until(feed))
+
+
+def test_both_of_twilios_tracks(node, call_id, feed):
+    frames = wires.twilio(HEARD, call_id, other=SAID, speaker_id="carlo")
+    websocket(node, frames, Authorization="Bearer sesame")
+    assert_only_the_customer_was_heard(until(feed))
+
+
+def test_a_stereo_websocket_at_another_rate(node, call_id, feed):
+    both = soxr.resample(np.column_stack([HEARD, SAID]), 8000, 16000).tobytes()
+    query = f"?call_id={call_id}&speaker_id=carlo&sampleRate=16000&mixType=stereo"
+    websocket(node, wires.pieces(both, 3333), query, Authorization="Bearer sesame")
+    assert_only_the_customer_was_heard(until(feed))
+
+
+def test_a_lease_for_both_legs(client, call_id, feed):
+    host, caller, agent = client.lease_both_legs(call_id, "carlo")
+    send_rtp_legs((host, caller), (host, agent))
+    client.end(call_id)
+    assert_only_the_customer_was_heard(until(feed))
+
+
+def test_both_siprec_streams(node, client, call_id, feed):
+    with closing(over_udp(node.siprec, call_id)) as sbc:
+        agent, caller = media_addresses(sbc.ask("INVITE", parts(), ["X-Customer: carlo"]))
+        send_rtp_legs(caller, agent)
+        sbc.ask("BYE")
+    assert_only_the_customer_was_heard(until(feed))
+
+
+def test_a_second_audiosocket_for_the_agent(node, client, call_id, feed):
+    client.claim(call_id, "carlo")
+    opening, address = wires.audiosocket(SAID[:0], call_id), (HOST, node.audiosocket_agent)
+    with socket.create_connection(address, 20) as agent, dial(node, opening) as caller:
+        agent.sendall(opening)
+        until(feed, lambda event: True)
+        for connection in (caller, agent):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        legs = [wires.pieces(wires.audiosocket(leg)[19:], 323) for leg in (HEARD, SAID)]
+        # Two connections are lined up by when they are read, so they start in real time.
+        in_step(*legs, caller.sendall, agent.sendall, lambda number: 0.02 if number < 20 else 0.002)
+        agent.sendall(wires.message(0x77))
+        assert is_hung_up(agent)
+        assert not client.state(call_id).final
+    assert_only_the_customer_was_heard(until(feed))

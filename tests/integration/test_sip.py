@@ -45,14 +45,21 @@ class NotedCall:
 
     def __init__(self, call_id, speaker_id):
         self.latest, self.speaker_id, self._notes = SimpleNamespace(call_id=call_id), speaker_id, []
+        self.agents = set()
         self.packets = SimpleNamespace(lost=0, dropped=0)
 
     @property
     def story(self):
         return [note for note, _ in groupby(self._notes)]
 
-    def audio(self, pcm):
+    def audio(self, pcm, agent):
         self._notes += [] if self.is_held else [VOICES[pcm[:2]]]
+
+    def agent_audio(self, pcm, is_paced):
+        self.agents.add(VOICES[pcm[:2]])
+
+    def agent_gap(self, samples):
+        pass
 
     def doubt(self):
         self._notes += ["doubt"] if self._notes else []
@@ -84,11 +91,11 @@ class Node:
         assert self._is_ready.wait(20)
 
     async def _run(self):
-        async with listening(self.settings, self) as self._listeners:
+        async with listening(self.settings, self) as self.listeners:
             self._loop = asyncio.get_running_loop()
             self._is_ready.set()
             while not self._must_stop.is_set():
-                self._listeners.tick()
+                self.listeners.tick()
                 await asyncio.sleep(0.01)
 
     def start(self, call_id, speaker_id, false_accept, actor):
@@ -107,12 +114,12 @@ class Node:
         return asyncio.run_coroutine_threadsafe(run(), self._loop).result(20)
 
     def lease(self, call_id):
-        reply = self.on_loop(lambda: self._listeners.lease(Lease(call_id=call_id), "test"))
+        reply = self.on_loop(lambda: self.listeners.lease(Lease(call_id=call_id), "test"))
         return reply.host, reply.port
 
     def end(self):
         self.on_loop(lambda: self.calls[-1].end("end"))
-        self.on_loop(self._listeners.tick)
+        self.on_loop(self.listeners.tick)
 
     def close(self):
         self._must_stop.set()
@@ -618,3 +625,44 @@ def test_options_tells_whether_a_call_would_be_taken_or_still_exists(node, sbc):
         assert [status(asker.ask("OPTIONS")) for asker in (probe, sbc)] == [503, 200]
     sbc.ask("BYE")
     assert status(sbc.ask("OPTIONS")) == 481
+
+
+def test_the_legs_follow_the_metadata_when_the_streams_change_places(node, sbc, udp):
+    first, second = media_addresses(sbc.ask("INVITE", parts()))
+    send_udp(speech("B"), first, udp)
+    send_udp(speech("A"), second, udp)
+    swapped = metadata().replace("<label>1", "<label>x").replace("<label>2", "<label>1")
+    sbc.ask("UPDATE", only_metadata(swapped.replace("<label>x", "<label>2")))
+    assert node.calls[0].agents == {"B"}
+    node.calls[0].agents.clear()
+    send_udp(speech("A", 10), first, udp)
+    send_udp(speech("B", 10), second, udp)
+    sbc.ask("BYE")
+    assert (node.calls[0].story, node.calls[0].agents) == (["A", "doubt", "A"], {"B"})
+
+
+def test_the_agents_stream_neither_harms_the_call_nor_keeps_it_alive(start, stack, udp):
+    node = start(stream_idle_s=0.5)
+    sbc = stack.enter_context(closing(over_udp(node.port, "id")))
+    agent, caller = media_addresses(sbc.ask("INVITE", parts()))
+    send_udp(speech("A"), caller, udp)
+    send_udp(speech("B") + speech("B", 20) + speech("B", source=8) + [b"junk"], agent, udp)
+    with streaming("B", agent):
+        assert eventually(lambda: node.calls[0].ended_by) == "idle"
+    call = node.calls[0]
+    assert (call.story, call.packets.lost, call.packets.dropped) == (["A"], 0, 0)
+
+
+def test_a_lease_for_both_legs_takes_two_ports_or_none(start):
+    node = start(pairs=3)
+
+    def lease(call_id):
+        return node.on_loop(lambda: node.listeners.lease(Lease(call_id, with_agent=True), "test"))
+
+    reply = lease("one")
+    assert reply.port != reply.agent_port
+    with refused("overloaded"):
+        lease("two")
+    node.end()
+    assert lease("three").agent_port
+    assert node.lease("four")

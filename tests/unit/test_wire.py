@@ -13,7 +13,7 @@ from scipy.signal import correlate
 
 import wires
 from streamd.wire import rtp
-from streamd.wire.media import Closed, Gap, Malformed, NewSource, Opened, Sound
+from streamd.wire.media import AgentSound, Closed, Gap, Malformed, NewSource, Opened, Sound
 from streamd.wire.websocket import AnyStream, twilio_signatures
 from streamd_pipeline.units import to_float, to_pcm
 from support import voice
@@ -236,3 +236,10 @@ def test_the_binary_stream_takes_the_first_of_two_channels_in_any_pieces():
 def test_the_binary_stream_guesses_nothing(query, cause):
     with pytest.raises(Malformed, match=cause):
         list(AnyStream(query).push("free text"))
+
+
+def test_twilios_other_track_is_the_agents_and_is_placed_by_its_timestamps():
+    messages = wires.twilio(SPEECH[:480], other=SPEECH[:480])
+    del messages[4]  # the caller's second
+    leads = [e.lead_samples for e in drive_websocket(messages) if isinstance(e, AgentSound)]
+    assert leads == [0, 160, 0]

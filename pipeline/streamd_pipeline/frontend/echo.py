@@ -70,10 +70,8 @@ class EchoFinder:
         return _echo_frames(self._caller, self._agent, len(power), *path)
 
 
-def without_echo(caller: Pcm, agent: Pcm | None) -> Pcm:
+def without_echo(caller: Pcm, agent: Pcm) -> Pcm:
     """A whole recording with its frames of echo cut out. One that has no echo stays as it is."""
-    if agent is None:
-        return caller
     finder, kept = EchoFinder(), [caller[:0]]
     for start in range(0, len(caller), TICK_SAMPLES):
         tick, said = (leg[start : start + TICK_SAMPLES] for leg in (caller, agent))

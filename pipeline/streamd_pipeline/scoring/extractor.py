@@ -10,10 +10,11 @@ from numba import njit
 from streamd_pipeline.frontend.blocks import Block
 from streamd_pipeline.frontend.detector import ORDINARY, Detection, Detector
 from streamd_pipeline.frontend.gate import tick_spectra
-from streamd_pipeline.frontend.legs import Legs, TickCutter
+from streamd_pipeline.frontend.legs import Legs
 from streamd_pipeline.frontend.repeats import Repeats
 from streamd_pipeline.frontend.spectrum import BANDS
 from streamd_pipeline.frontend.speech import SpeechFinder
+from streamd_pipeline.frontend.ticks import TickCutter
 from streamd_pipeline.scoring.scorer import Scorer
 from streamd_pipeline.scoring.speech import SpeechBlock
 from streamd_pipeline.units import TICK_SAMPLES, Floats, Pcm, seconds
