@@ -19,6 +19,8 @@ from streamd_pipeline.voiceprints.enrolment import models_of
 _SHORTLIST = 10
 _MOST_REPAIRS = 10  # that one search waits for
 _MOST_MEANWHILE = 256  # far more than an import's cores store during one enrolment
+_OWNER_ALARMS = 10
+"""One wrong owner costs only a warning, so it may be this much more common than a false alarm."""
 
 
 class _Ranked(NamedTuple):
@@ -66,12 +68,13 @@ class Search:
 
     def watched(self, probe: Probe) -> bool:
         ranked, index = self._ranked(Kind.WATCHED, probe)
-        return any(row.nats >= self._to_hit(index) for row in ranked)
+        to_hit = threshold(self._profile, self._records.settings.false_alarm, len(index))
+        return any(row.nats >= to_hit for row in ranked)
 
     def owners(self, probe: Probe) -> list[Voice]:
         """The speakers who have this voice."""
         ranked, index = self._ranked(Kind.SPEAKER, probe)
-        return [row.voice for row in ranked if row.nats >= self._to_hit(index)]
+        return [row.voice for row in ranked if row.nats >= self._to_own(index)]
 
     def owners_now(self, t: Transaction, probe: Probe, owners: Sequence[Voice]) -> list[Voice]:
         """Brings the latest answer of `owners` up to date. It is quick, for a writer's sake."""
@@ -80,7 +83,7 @@ class Search:
         found = [voice for voice in owners if voice.serial in left]
         for voice in voices.added_since(t, Kind.SPEAKER, index.change, _MOST_MEANWHILE):
             parts = unpack_parts(voices.open_parts(t, voice, models).parts)
-            if len(parts) == len(models) and probe.match(parts).nats >= self._to_hit(index):
+            if len(parts) == len(models) and probe.match(parts).nats >= self._to_own(index):
                 found.append(voice)
         return found
 
@@ -89,9 +92,10 @@ class Search:
             for index in self._indexes.values():
                 index.refresh(t)
 
-    def _to_hit(self, index: Index) -> float:
-        """A new voice gets any hit at most `false_alarm` of the time, however many are stored."""
-        return threshold(self._profile, self._records.settings.false_alarm, len(index))
+    def _to_own(self, index: Index) -> float:
+        """The share of new voices that get an owner stays the same however many are stored."""
+        share = _OWNER_ALARMS * self._records.settings.false_alarm
+        return threshold(self._profile, share, len(index))
 
     def _repair(self, index: Index, kind: Kind) -> None:
         """Loading a damaged voiceprint makes it again, or logs why it is left out."""
