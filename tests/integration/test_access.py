@@ -206,6 +206,23 @@ def test_the_api_is_a_view_of_the_same_operations(site):
     assert ask("GET", "audit?limit=999")[1]["audit"][-1]["actor"] == "key manage"
 
 
+def test_agents_and_holders_over_http(site):
+    def ask(method, path, body=None):
+        return http(site.http, f"/v1/{path}", site.manage, method, body)
+
+    june = (VOICES / "june.ogg").read_bytes()
+    assert http(site.http, "/v1/agents", site.calls)[0] == 403
+    assert ask("POST", "speakers/joint/enroll?holder=June", june)[0] == 200
+    assert ask("GET", "speakers/joint")[1]["speaker"]["holders"][0]["holder"] == "June"
+    assert ask("POST", "agents/desk%201", june)[1]["other_ids"] == ["joint"]
+    assert ask("DELETE", "speakers/joint?holder=June")[0] == 200
+    status, reply = ask("POST", "speakers/joint/enroll?holder=June", june)
+    assert (status, reply["error"]) == (422, "agent_voice")
+    assert [agent["id"] for agent in ask("GET", "agents")[1]["agents"]] == ["desk 1"]
+    assert ask("GET", "agents/desk%201/export")[1]["export"]["speech"]
+    assert [ask("DELETE", "agents/desk%201")[0] for _ in range(2)] == [200, 404]
+
+
 def test_health_and_metrics_name_nobody(site):
     with Client(site.folder) as owner:
         owner.start("call-to-count", "allison")
