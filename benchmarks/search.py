@@ -24,8 +24,8 @@ from streamd.speakers.local import Local
 from streamd_pipeline.call import Call
 from streamd_pipeline.training.lines import Simulator
 from streamd_pipeline.units import SAMPLE_RATE, to_bytes
-from streamd_pipeline.voiceprints.enrolment import enrol, enrolment_speech
-from streamd_pipeline.voiceprints.screening import has_two_voices
+from streamd_pipeline.voiceprints.enrolment import TwoVoices, enrol, enrolment_speech
+from streamd_pipeline.voiceprints.screening import customer_speech
 from streamd_pipeline.voiceprints.watchlist import Watchlist
 
 LONG_LIST = 1000
@@ -139,8 +139,11 @@ def cost(profile, listed, calls):
 
 def two_voices(profile, entries):
     def is_refused(*parts):
-        speech = enrolment_speech(profile, [np.concatenate(parts)])
-        return has_two_voices(profile, [list(profile.extractor().whole(speech))])
+        try:
+            customer_speech(profile, [profile.extractor().whole(np.concatenate(parts))])
+        except TwoVoices:
+            return True
+        return False
 
     report("One voice for 30 s is refused", [is_refused(part(entry, 0, 30)) for entry in entries])
     mixed = []

@@ -15,13 +15,8 @@ from streamd_pipeline.evidence.gallery import Gallery
 from streamd_pipeline.scoring.claim import Voiceprint
 from streamd_pipeline.scoring.speech import SpeechBlock
 from streamd_pipeline.units import Pcm
-from streamd_pipeline.voiceprints.enrolment import (
-    Unenrollable,
-    enrol,
-    models_of,
-    speech_by_recording,
-)
-from streamd_pipeline.voiceprints.screening import has_two_voices
+from streamd_pipeline.voiceprints.enrolment import Unenrollable, audio_of, enrol, models_of
+from streamd_pipeline.voiceprints.screening import customer_speech
 
 log = logging.getLogger(__name__)
 
@@ -72,15 +67,14 @@ class Voiceprints:
     def one_voice(
         self, recordings: Sequence[Pcm], agents: Gallery | None = None
     ) -> tuple[Pcm, list[SpeechBlock]]:
-        """The speech to keep, and its blocks."""
+        """The customer's speech to keep, and its blocks. No other voice is in it."""
         try:
-            pieces = speech_by_recording(self.profile, recordings, self._is_gated)
+            found = customer_speech(self.profile, [*map(self.listen, recordings)], agents)
         except Unenrollable as error:
             raise StreamdError(str(error), error.code) from None
-        heard = [list(self.listen(piece)) for piece in pieces]
-        if has_two_voices(self.profile, heard):
-            raise StreamdError("there are two voices in the audio", "two_voices")
-        return np.concatenate(pieces), [block for blocks in heard for block in blocks]
+        pieces = [audio_of(speech) for speech in found if speech]
+        # Heard again as it is kept, so that a voiceprint that is rebuilt comes out alike.
+        return np.concatenate(pieces), [block for piece in pieces for block in self.listen(piece)]
 
     def listen(self, pcm: Pcm) -> Iterator[SpeechBlock]:
         return self.profile.extractor(self._is_gated).whole(pcm)

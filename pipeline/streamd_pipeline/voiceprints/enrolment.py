@@ -22,14 +22,17 @@ class Unenrollable(ValueError):
 class TooLittleSpeech(Unenrollable):
     code = "too_little_speech"
 
-    def __init__(self, speech_s: float) -> None:
-        super().__init__(
-            f"only {int(speech_s * 10) / 10} s of speech, and enrolment needs {SHORTEST_S} s"
-        )
-
 
 class UnusableAudio(Unenrollable):
     code = "unusable_audio"
+
+
+class TwoVoices(Unenrollable):
+    code = "two_voices"
+
+
+class AgentVoice(Unenrollable):
+    code = "agent_voice"
 
 
 def models_of(profile: Profile) -> list[str]:
@@ -38,29 +41,45 @@ def models_of(profile: Profile) -> list[str]:
 
 
 def enrolment_speech(profile: Profile, recordings: Iterable[Pcm], speech_gate: bool = True) -> Pcm:
-    return np.concatenate(speech_by_recording(profile, recordings, speech_gate))
-
-
-def speech_by_recording(
-    profile: Profile, recordings: Iterable[Pcm], speech_gate: bool
-) -> list[Pcm]:
-    """The first `LONGEST_S` of speech, which is what has to be kept. A loop counts once."""
-    kept: list[list[SpeechBlock]] = []
-    speech_s = 0.0
+    """The first `LONGEST_S` of speech, from recordings that are trusted to hold one voice."""
+    kept: list[SpeechBlock] = []
     for recording in recordings:
-        kept.append([])
-        for block in Extractor({}, profile.detector if speech_gate else None).whole(recording):
-            kept[-1].append(block)
-            if (speech_s := speech_s + seconds(len(block.audio))) >= LONGEST_S:
-                break
-        if (sums := Sums({}, kept[-1])).seconds > 1 and sums.fault is not None:
-            raise UnusableAudio(sums.fault.message)
-        if speech_s >= LONGEST_S:
-            break
-    new_s = seconds(sum(len(b.audio) for blocks in kept for b in blocks if not b.is_repeat))
-    if new_s < SHORTEST_S:
-        raise TooLittleSpeech(new_s)
-    return [np.concatenate([block.audio for block in blocks]) for blocks in kept if blocks]
+        extractor = Extractor({}, profile.detector if speech_gate else None)
+        speech = first(LONGEST_S - audio_s(kept), extractor.whole(recording))
+        require_usable(speech)
+        kept += speech
+    require_enough(kept)
+    return audio_of(kept)
+
+
+def first(most_s: float, speech: Iterable[SpeechBlock]) -> list[SpeechBlock]:
+    """Reads on until the blocks hold so much audio, and no further."""
+    kept, blocks = [], iter(speech)
+    while most_s > 0 and (block := next(blocks, None)):
+        kept.append(block)
+        most_s -= seconds(len(block.audio))
+    return kept
+
+
+def audio_of(speech: Iterable[SpeechBlock]) -> Pcm:
+    return np.concatenate([block.audio for block in speech])
+
+
+def audio_s(speech: Iterable[SpeechBlock]) -> float:
+    return seconds(sum(len(block.audio) for block in speech))
+
+
+def require_usable(speech: Iterable[SpeechBlock]) -> None:
+    if (sums := Sums({}, speech)).seconds > 1 and sums.fault is not None:
+        raise UnusableAudio(sums.fault.message)
+
+
+def require_enough(speech: Iterable[SpeechBlock], what: str = "speech") -> None:
+    """A loop counts once."""
+    if (new_s := audio_s(block for block in speech if not block.is_repeat)) < SHORTEST_S:
+        raise TooLittleSpeech(
+            f"only {int(new_s * 10) / 10} s of {what}, and enrolment needs {SHORTEST_S} s"
+        )
 
 
 def enrol(profile: Profile, speech: Pcm, speech_gate: bool = True) -> Voiceprint:

@@ -1,65 +1,159 @@
-"""Whether speech that is to be enrolled is all one person's."""
+"""Which voice of some recordings is the customer's. Where that is not clear, none is taken."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
 
-import numpy as np
-from scipy.ndimage import convolve1d
-
-from streamd_pipeline.evidence.gallery import Probe
+from streamd_pipeline.evidence.gallery import Gallery
 from streamd_pipeline.profile import Profile
-from streamd_pipeline.scoring.claim import Voiceprint
 from streamd_pipeline.scoring.speech import SpeechBlock
-from streamd_pipeline.voiceprints.enrolment import voiceprint_of
+from streamd_pipeline.tuning import Tuning
+from streamd_pipeline.units import BLOCK_S
+from streamd_pipeline.voiceprints.enrolment import (
+    LONGEST_S,
+    SHORTEST_S,
+    AgentVoice,
+    TwoVoices,
+    audio_s,
+    first,
+    require_enough,
+    require_usable,
+)
+from streamd_pipeline.voiceprints.separation import RecordedVoice, voices_of
 
-_FEWEST_BLOCKS, _MOST_BLOCKS = 5, 24
-_CHANGE_NATS, _CHANGE_OVER_MATCH_NATS = 4.0, 5.5
-# Parts that match this well are one person: within a recording, and from one to another.
-_ONE_VOICE_NATS, _ONE_PERSON_NATS = 1.0, -2.5
+MOST_HEARD_S = 1200
+"""Of speech, shared out among the recordings. It bounds the time and the memory."""
+_BRIEFEST_S = 1.5 * BLOCK_S  # a cough or a laugh sounds like someone else too
 
-
-def has_two_voices(profile: Profile, recordings: Sequence[Sequence[SpeechBlock]]) -> bool:
-    """Within a recording a voice stays much the same. Between two, it may differ more."""
-    whole = [block for speech in recordings for block in speech]
-    return any(_splits(profile, speech, _ONE_VOICE_NATS) for speech in recordings) or (
-        len(recordings) > 1 and _splits(profile, whole, _ONE_PERSON_NATS)
-    )
-
-
-def _splits(profile: Profile, speech: Sequence[SpeechBlock], least_nats: float) -> bool:
-    """Parts the speech where it differs most, and verifies one part against the other."""
-    fewer, more = sorted(_split(profile, speech), key=len)
-    if len(fewer) < _FEWEST_BLOCKS:
-        return False
-    comparer = profile.comparer
-    rows = (np.sum([*map(comparer.row, part)], axis=0)[None] for part in (fewer, more))
-    apart = comparer.llrs(*rows)[0]
-    if apart < _CHANGE_NATS:
-        return False
-    least_nats = min(least_nats, apart - _CHANGE_OVER_MATCH_NATS)
-    return _llr(profile, voiceprint_of(profile, more[: 2 * _MOST_BLOCKS]), fewer) < least_nats
-
-
-def is_someone_else(
-    profile: Profile, voiceprint: Voiceprint, speech: Sequence[SpeechBlock]
-) -> bool:
-    """Whether a further recording, perhaps from another line, is of another person."""
-    return _llr(profile, voiceprint, speech) < _ONE_PERSON_NATS
+_ONE_RECORDING = (
+    "there are two voices in the audio, and nothing says which is the customer's: give the "
+    "customer's leg alone (--channel), make the other voice known (streamd agents add), or add a "
+    "recording of the customer without that voice"
+)
+_SEVERAL_SHARED = (
+    "there are two voices that the recordings share, and nothing says which is the customer's: "
+    "give the customer's leg alone (--channel), make the other voice known (streamd agents add), "
+    "or add a recording of the customer without that voice"
+)
+_NONE_SHARED = (
+    "there are two voices or more in the audio, and none is clearly in several of the recordings: "
+    "check that all are this customer's, give the customer's leg alone (--channel), or make the "
+    "other voices known (streamd agents add)"
+)
 
 
-def _llr(profile: Profile, voiceprint: Voiceprint, speech: Sequence[SpeechBlock]) -> float:
-    return Probe.of(profile, speech[:_MOST_BLOCKS]).match(voiceprint).llr
+class _Appearance(NamedTuple):
+    """One person in one recording."""
+
+    recording: int
+    voice: RecordedVoice
+    llr: float
+    """That it is the person of the first appearance."""
 
 
-def _split(
-    profile: Profile, speech: Sequence[SpeechBlock]
-) -> tuple[list[SpeechBlock], list[SpeechBlock]]:
-    """Two means along the first principal axis of the traits. Neighbours tend to go together."""
-    if len(speech) < 2 * _FEWEST_BLOCKS:
-        return [], list(speech)
-    rows = np.array([profile.comparer.row(block) for block in speech])
-    sums = convolve1d(rows, [1, 2, 1], axis=0, mode="nearest")
-    traits = sums[:, 2:] / sums[:, :1]
-    along = np.linalg.svd(traits - traits.mean(0), full_matrices=False)[0][:, 0]
-    order, counts = np.argsort(along), np.arange(1, len(speech))
-    count = int(np.argmax(np.cumsum(along[order])[:-1] ** 2 / (counts * counts[::-1]))) + 1
-    return [speech[i] for i in sorted(order[:count])], [speech[i] for i in sorted(order[count:])]
+def customer_speech(
+    profile: Profile, recordings: Sequence[Iterable[SpeechBlock]], agents: Gallery | None = None
+) -> list[list[SpeechBlock]]:
+    """What to enrol from each recording, `LONGEST_S` at most in all. Raises `Unenrollable`."""
+    candidates, agent_ids = [], set()
+    for recording in recordings:
+        voices = _usable_voices(profile, first(MOST_HEARD_S / len(recordings), recording))
+        known = _known_agents(voices, agents) if agents else {}
+        agent_ids |= set(known.values())
+        candidates.append(_without_echo(profile.tuning, [v for v in voices if v not in known]))
+    names = ", ".join(map(repr, sorted(agent_ids)))
+    if names and not any(candidates):
+        raise AgentVoice(
+            f"the only voice is that of the agent or prompt {names}; check the channel, or if this "
+            "is their own account, link it with `streamd agents add --speaker`"
+        )
+    what = f"speech besides that of the agent or prompt {names}" if names else "speech"
+    require_enough((b for voices in candidates for voice in voices for b in voice.speech), what)
+
+    customer = _customer(profile.tuning, candidates)
+    speech = [customer[n].clean if n in customer else [] for n in range(len(recordings))]
+    # Every recording has its share, since several days and lines make a better voiceprint.
+    kept = set(first(LONGEST_S, (b for blocks in zip_longest(*speech) for b in blocks if b)))
+    require_enough(kept, what)
+    return [[block for block in blocks if block in kept] for blocks in speech]
+
+
+def _usable_voices(profile: Profile, speech: Sequence[SpeechBlock]) -> list[RecordedVoice]:
+    voices = voices_of(profile, speech)
+    usable = [voice for voice in voices if voice.sums.fault is None]
+    if voices and not any(map(_says_enough, usable)):
+        require_usable(voices[0].speech)
+    return [voice for voice in usable if voice.sums.seconds > _BRIEFEST_S or voice is voices[0]]
+
+
+def _says_enough(voice: RecordedVoice) -> bool:
+    return audio_s(voice.speech) >= SHORTEST_S
+
+
+def _known_agents(voices: Sequence[RecordedVoice], agents: Gallery) -> dict[RecordedVoice, str]:
+    """The voices that are probably an agent's, each with the agent's id."""
+    llrs = {voice: agents.any_of(voice.probe) for voice in voices}
+    known = {voice: agents.nearest(voice.probe)[0] for voice in voices if llrs[voice] > 0}
+    if len(known) < len(voices):
+        return known
+
+    # If nobody is left, a customer may be like an agent. That agent's best match in this very
+    # recording is one more sample to tell them apart by.
+    def fits_best_match(voice: RecordedVoice) -> bool:
+        best = max((other for other in known if known[other] == known[voice]), key=llrs.__getitem__)
+        return best is voice or llrs[voice] + voice.llr(best) > 0
+
+    return {voice: known[voice] for voice in filter(fits_best_match, known)}
+
+
+def _without_echo(tuning: Tuning, voices: Sequence[RecordedVoice]) -> Sequence[RecordedVoice]:
+    """Echo is a faint voice in the pauses of a caller. One that goes on alone for long is not."""
+    caller = max(filter(_says_enough, voices), key=lambda voice: voice.sums.peak_db, default=None)
+    if not caller:
+        return voices
+    start_s, end_s = caller.speech[0].start_s, caller.speech[-1].start_s
+
+    def is_echo(voice: RecordedVoice) -> bool:
+        softer_db = caller.sums.peak_db - voice.sums.peak_db
+        flatter_db = tuning.contrast_db * (caller.sums.contrast - voice.sums.contrast)
+        # A poor line flattens a customer's voice too, so most of the gap must be in the level.
+        is_faint = min(softer_db + flatter_db, 1.5 * softer_db) > tuning.echo_db
+        alone_s = audio_s(block for block in voice.speech if not start_s < block.start_s < end_s)
+        return is_faint and alone_s < SHORTEST_S
+
+    return [voice for voice in voices if not is_echo(voice)]
+
+
+def _customer(
+    tuning: Tuning, recordings: Sequence[Sequence[RecordedVoice]]
+) -> dict[int, RecordedVoice]:
+    """By recording: the only person there is, or the one who is clearly in the most of them."""
+    person, *others = sorted(_people(tuning, recordings), key=len, reverse=True)
+    if others:
+        # Doubtful appearances count for the others alone: if the customer's were missed, an agent
+        # who is in the same recordings would be taken.
+        person = [appearance for appearance in person if appearance.llr > 0]
+        if len(others[0]) > 1 and len(person) <= len(others[0]):
+            raise TwoVoices(_SEVERAL_SHARED)
+        if len(person) == 1:
+            raise TwoVoices(_NONE_SHARED if sum(map(bool, recordings)) > 1 else _ONE_RECORDING)
+    return {appearance.recording: appearance.voice for appearance in person}
+
+
+def _people(
+    tuning: Tuning, recordings: Sequence[Sequence[RecordedVoice]]
+) -> list[list[_Appearance]]:
+    """Each voice goes to the person it is most like, unless it is probably someone else's."""
+    people: list[list[_Appearance]] = []
+    # A person is known by the first appearance, so the longest voices come first.
+    longest_s = [max((voice.sums.seconds for voice in voices), default=0) for voices in recordings]
+    for number in sorted(range(len(recordings)), key=lambda number: -longest_s[number]):
+        left = list(recordings[number])
+        pairs = [(v.llr(person[0].voice), v, person) for v in left for person in people]
+        for llr, voice, person in sorted(pairs, key=lambda pair: -pair[0]):
+            if llr > -tuning.sure_nats / 2 and voice in left and person[-1].recording != number:
+                person.append(_Appearance(number, voice, llr))
+                left.remove(voice)
+        people += [[_Appearance(number, voice, math.inf)] for voice in left]
+    return people

@@ -1,0 +1,130 @@
+"""Splits a whole recording into its voices."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamd_pipeline.evidence.gallery import Probe, threshold
+from streamd_pipeline.profile import Profile
+from streamd_pipeline.scoring.claim import Voiceprint
+from streamd_pipeline.scoring.speech import SpeechBlock, Sums
+from streamd_pipeline.units import CHUNK_BLOCKS, Floats
+from streamd_pipeline.voiceprints.enrolment import voiceprint_of
+from streamd_pipeline.voiceprints.turns import Labels, group, likenesses
+
+_COMPARED_BLOCKS = 4 * CHUNK_BLOCKS
+_OVERLAP_BLOCKS = 2
+_FALSE_MATCHES = 0.01
+_NOBODY = -1
+
+
+class RecordedVoice:
+    """What one voice says in one recording."""
+
+    def __init__(
+        self, profile: Profile, speech: Sequence[SpeechBlock], clean: Sequence[SpeechBlock]
+    ) -> None:
+        self._profile, self.speech, self.sums = profile, speech, Sums({}, speech)
+        self.clean = clean
+        """Its speech without the blocks that may hold another voice too."""
+
+    @cached_property
+    def probe(self) -> Probe:
+        return Probe.of(self._profile, self.speech[:_COMPARED_BLOCKS])
+
+    @cached_property
+    def _voiceprint(self) -> Voiceprint:
+        return voiceprint_of(self._profile, self.speech[:_COMPARED_BLOCKS])
+
+    def llr(self, other: "RecordedVoice") -> float:
+        """The evidence that the two are one person, on any line. It is 0 if there is none."""
+        shorter, longer = sorted((self, other), key=lambda voice: voice.sums.seconds)
+        return shorter.probe.match(longer._voiceprint).llr
+
+
+def voices_of(profile: Profile, speech: Sequence[SpeechBlock]) -> list[RecordedVoice]:
+    """The one that says most comes first."""
+    if not speech:
+        return []
+    rows = np.array([profile.comparer.row(block) for block in speech])
+    # People who converse change turns far more often than a phone changes hands.
+    labels = group(profile.comparer, rows, profile.tuning.change_nats / 2)
+    labels = _by_person(profile, speech, rows, labels)
+    is_clean = ~_is_shared(profile, rows, labels)
+    labels = _without_overlaps(labels)
+    voices = [
+        RecordedVoice(profile, _picked(speech, is_own), _picked(speech, is_own & is_clean))
+        for is_own in (labels == label for label in set(labels) - {_NOBODY})
+    ]
+    return sorted(voices, key=lambda voice: -voice.sums.seconds)
+
+
+def _picked(speech: Sequence[SpeechBlock], is_picked: NDArray[np.bool_]) -> list[SpeechBlock]:
+    return [speech[index] for index in np.flatnonzero(is_picked)]
+
+
+def _by_person(
+    profile: Profile, speech: Sequence[SpeechBlock], rows: Floats, labels: Labels
+) -> Labels:
+    """Joins each group to the larger one that sounds most like it, unless that is someone else.
+
+    People are numbered by their largest groups, the largest first.
+    """
+    people: list[tuple[RecordedVoice, Floats]] = []
+    person_of = np.zeros(labels.max() + 1, np.int64)
+    for label in np.argsort(-np.bincount(labels, rows[:, 0])):
+        blocks, traits = _picked(speech, labels == label), rows[labels == label].sum(0)
+        voice = RecordedVoice(profile, blocks, blocks)
+        person_of[label] = len(people)
+        if people:
+            earlier = np.array([traits for _, traits in people])
+            quick = profile.comparer.llrs(np.tile(traits, (len(people), 1)), earlier)
+            nearest = int(quick.argmin())
+            turns = sum(key == label for key, _ in groupby(labels))
+            if _is_one_person(profile, voice, people[nearest][0], float(quick[nearest]), turns):
+                person_of[label] = nearest
+                continue
+        people.append((voice, traits))
+    return person_of[labels]
+
+
+def _is_one_person(
+    profile: Profile, voice: RecordedVoice, other: RecordedVoice, quick_nats: float, turns: int
+) -> bool:
+    """`quick_nats` is the quick comparison's evidence that they are two.
+
+    The groups were chosen to differ, so it takes more than usual to part them: the more so if the
+    voice's blocks are scattered over many `turns`, or were picked from much speech. The match
+    counts half, since it takes a raised voice for a stranger's. But a match that would be accepted
+    settles it: a change of line misleads the quick comparison.
+    """
+    llr, tuning = voice.llr(other), profile.tuning
+    scatter_nats = -tuning.change_nats * turns / len(voice.speech)
+    choice_nats = math.log(max(1, other.sums.seconds / tuning.look_s))
+    is_apart = quick_nats - llr / 2 > 1.5 * tuning.sure_nats + scatter_nats + choice_nats
+    return not is_apart or llr > threshold(profile, _FALSE_MATCHES, 1)
+
+
+def _is_shared(profile: Profile, rows: Floats, labels: Labels) -> NDArray[np.bool_]:
+    """The blocks on either side of a change of voice, unless they are surely by one voice."""
+    own = np.eye(labels.max() + 1, dtype=bool)[labels]
+    alike = likenesses(profile.comparer, rows, labels)
+    margins = alike[own] - np.where(own, -np.inf, alike).max(1)
+    changes = np.diff(labels, prepend=labels[0], append=labels[-1]) != 0
+    is_shared: NDArray[np.bool_] = changes[:-1] | changes[1:]
+    is_shared &= margins < profile.tuning.sure_nats
+    return is_shared
+
+
+def _without_overlaps(labels: Labels) -> Labels:
+    """Two people who talk at once sound like a third, who speaks briefly between their turns."""
+    runs = [(label, [*run]) for label, run in groupby(range(len(labels)), labels.__getitem__)]
+    kept = labels.copy()
+    for (before, _), (label, run), (after, _) in zip(runs, runs[1:], runs[2:], strict=False):
+        if before != after and label > max(before, after) and len(run) <= _OVERLAP_BLOCKS:
+            kept[run] = _NOBODY
+    return kept
