@@ -38,7 +38,7 @@ class Operations:
     jobs: VoiceJobs
     enrolments: Enrolments
     status: Callable[[], Heartbeat]
-    lease: Callable[[requests.Lease, str], Reply]
+    lease: Callable[[requests.Lease, str], Reply | Awaitable[Reply]]
     reload: Callable[[], Awaitable[None]]
     _spent_until: dict[str, float] = field(default_factory=dict)
     """By sender: when the requests made so far would have been due at the allowed rate."""
