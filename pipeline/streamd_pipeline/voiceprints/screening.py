@@ -25,6 +25,8 @@ from streamd_pipeline.voiceprints.separation import RecordedVoice, voices_of
 MOST_HEARD_S = 1200
 """Of speech, shared out among the recordings. It bounds the time and the memory."""
 _BRIEFEST_S = 1.5 * BLOCK_S  # a cough or a laugh sounds like someone else too
+_LEVEL_SHARE = 0.75
+"""So much of the gap down to echo must be in level, since a poor line flattens a customer too."""
 
 _ONE_RECORDING = (
     "there are two voices in the audio, and nothing says which is the customer's: give the "
@@ -117,8 +119,7 @@ def _without_echo(tuning: Tuning, voices: Sequence[RecordedVoice]) -> Sequence[R
     def is_echo(voice: RecordedVoice) -> bool:
         softer_db = caller.sums.peak_db - voice.sums.peak_db
         flatter_db = tuning.contrast_db * (caller.sums.contrast - voice.sums.contrast)
-        # A poor line flattens a customer's voice too, so most of the gap must be in the level.
-        is_faint = min(softer_db + flatter_db, 1.5 * softer_db) > tuning.echo_db
+        is_faint = min(softer_db + flatter_db, softer_db / _LEVEL_SHARE) > tuning.echo_db
         alone_s = audio_s(block for block in voice.speech if not start_s < block.start_s < end_s)
         return is_faint and alone_s < SHORTEST_S
 
