@@ -4,7 +4,8 @@
 
 CONVERSATIONS is a folder made by the corpus's conversations.py. `--alone` adds recordings of one
 voice each, such as a part of the corpus. An enrolment counts as the agent's if more than half of
-its blocks are, and a block is the agent's if the agent is the louder in it.
+its blocks are, and a block is the agent's if the agent is the louder in it. Where the agent
+talks for longer than in the conversation, the agent's turns are played again.
 """
 
 import argparse

@@ -20,6 +20,7 @@ from streamd_pipeline.voiceprints.enrolment import (
     enrolment_speech,
 )
 from streamd_pipeline.voiceprints.screening import customer_speech
+from streamd_pipeline.voiceprints.separation import voices_of
 from support import SPEAKERS, join, silence, voice
 
 JUNE, JUNE_LATER = voice("june", 0, 20), voice("june", 20, 40)
@@ -130,6 +131,11 @@ def test_an_archive_that_starts_with_minutes_of_the_agent_enrols(profile, carlo)
     opening = np.tile(voice("carlo"), 4)
     (speech,) = taken(profile, join(opening, JUNE), agents={"carlo": carlo})
     assert speech[0].start_s > seconds(len(opening)) - 1 > 2 * LONGEST_S - 10
+
+
+def test_a_message_that_is_played_again_and_again_stays_one_voice(profile):
+    played = np.tile(voice("carlo", 10, 35), 12)
+    assert len(voices_of(profile, list(profile.extractor().whole(played)))) == 1
 
 
 def test_only_so_much_is_heard_and_every_recording_has_its_share(profile, monkeypatch):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import compress, groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,8 @@ _COMPARED_BLOCKS = 4 * CHUNK_BLOCKS
 _OVERLAP_BLOCKS = 2
 _FALSE_MATCHES = 0.01
 _NOBODY = -1
+_REPLAYED_SHARE = 0.4
+"""Of the usual squared distance from one block to the next."""
 
 
 class RecordedVoice:
@@ -51,20 +53,37 @@ def voices_of(profile: Profile, speech: Sequence[SpeechBlock]) -> list[RecordedV
     if not speech:
         return []
     rows = np.array([profile.comparer.row(block) for block in speech])
+    is_new = ~_is_replayed(rows)
+    new, rows = _picked(speech, is_new), rows[is_new]
     # People who converse change turns far more often than a phone changes hands.
     labels = group(profile.comparer, rows, profile.tuning.change_nats / 2)
-    labels = _by_person(profile, speech, rows, labels)
+    labels = _by_person(profile, new, rows, labels)
+    if not labels.any():
+        return [RecordedVoice(profile, speech, speech)]
     is_clean = ~_is_shared(profile, rows, labels)
     labels = _without_overlaps(labels)
     voices = [
-        RecordedVoice(profile, _picked(speech, is_own), _picked(speech, is_own & is_clean))
+        RecordedVoice(profile, _picked(new, is_own), _picked(new, is_own & is_clean))
         for is_own in (labels == label for label in set(labels) - {_NOBODY})
     ]
     return sorted(voices, key=lambda voice: -voice.sums.seconds)
 
 
 def _picked(speech: Sequence[SpeechBlock], is_picked: NDArray[np.bool_]) -> list[SpeechBlock]:
-    return [speech[index] for index in np.flatnonzero(is_picked)]
+    return list(compress(speech, is_picked))
+
+
+def _is_replayed(rows: Floats) -> NDArray[np.bool_]:
+    """Blocks that were all but heard before, however long ago, as a hold message's are.
+
+    Counted each time, an odd syllable in such a message would add up to a voice of its own.
+    """
+    traits = rows[:, 2:] / rows[:, :1]
+    squares = np.square(traits).sum(1)
+    gaps = squares[:, None] + squares - 2 * traits @ traits.T
+    usual = np.median(gaps.diagonal(1)) if len(rows) > 1 else 0
+    is_replayed: NDArray[np.bool_] = np.tril(gaps < _REPLAYED_SHARE * usual, -1).any(1)
+    return is_replayed
 
 
 def _by_person(
