@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 
 from streamd_pipeline.frontend.gate import Marks, tick_spectra
-from streamd_pipeline.frontend.spectrum import FULL_SCALE, VOICE_BIN, power_spectra
+from streamd_pipeline.frontend.spectrum import BIN_HZ, FULL_SCALE, VOICE_BIN, power_spectra
 from streamd_pipeline.units import (
     FRAME_SAMPLES,
     HOP_SAMPLES,
@@ -20,7 +20,6 @@ from streamd_pipeline.units import (
     TICK_SAMPLES,
     Floats,
     Pcm,
-    to_float,
 )
 
 _HOPS = FRAME_SAMPLES // HOP_SAMPLES  # the agent has this many frames for each of the caller's
@@ -29,6 +28,9 @@ _HISTORY = _DELAYS + _HOPS * TICK_FRAMES
 _BANDS, _BAND_BINS = 16, 7
 _DETAIL_BIN, _DETAIL_BINS = 8, 96  # 250 to 3250 Hz, which every line carries
 _TINY = 1e-7
+_OVERLAP = FRAME_SAMPLES - HOP_SAMPLES
+_SILENT_PEAK = 32  # -60 dB, of which the gate would pass no echo
+_SILENCE = np.zeros((_HOPS * TICK_FRAMES, len(BIN_HZ)), np.float32)
 
 # Likeness is a correlation, which unrelated voices seldom raise above 0.15 for a whole tick.
 _ALIKE_FRAME, _ALIKE_TICK, _ALIKE_LATELY = 0.3, 0.17, 0.35
@@ -49,7 +51,8 @@ class EchoFinder:
     """One call's knowledge of how the agent's voice comes back."""
 
     def __init__(self) -> None:
-        self._overlap: Pcm = np.zeros(FRAME_SAMPLES - HOP_SAMPLES, np.int16)
+        self._samples = np.zeros(_OVERLAP + TICK_SAMPLES, np.float32)
+        self._silent_frames = _HISTORY
         self._agent, self._caller = _no_frames(_HISTORY), _no_frames(TICK_FRAMES + 1)
         self._shares = np.ones(_DELAYS, np.float32)  # how much of the echo may come at each delay
         self._likeness = np.zeros(_DELAYS, np.float32)
@@ -60,14 +63,20 @@ class EchoFinder:
     def has_found_path(self) -> bool:
         return bool(self._gains[1].any())
 
-    def push(self, power: Floats, agent: Pcm) -> Marks:
-        """Which frames are echo. `power` is the caller's tick, from `tick_spectra`."""
-        agent = np.concatenate([self._overlap, agent[: len(power) * FRAME_SAMPLES]])
-        self._overlap = agent[-len(self._overlap) :]
-        _append(self._agent, power_spectra(to_float(agent)), _HOPS)
-        _append(self._caller, power, 1)
+    def push(self, power: Floats, agent: Pcm) -> Marks | None:
+        """Which frames are echo, or None if none is. `power` is the caller's `tick_spectra`."""
+        count = _HOPS * len(power)
+        if _take(self._samples, agent[: count * HOP_SAMPLES]):
+            self._silent_frames = 0
+            said = power_spectra(self._samples[: _OVERLAP + count * HOP_SAMPLES])
+        elif self._silent_frames < _HISTORY:
+            self._silent_frames += count
+            said = _SILENCE[:count]
+        else:
+            return None
         path = self._shares, self._likeness, self._gains, self._noise
-        return _echo_frames(self._caller, self._agent, len(power), *path)
+        echo = _echo_frames(self._caller, power, self._agent, said, *path)
+        return echo if len(echo) else None
 
 
 def without_echo(caller: Pcm, agent: Pcm) -> Pcm:
@@ -79,7 +88,9 @@ def without_echo(caller: Pcm, agent: Pcm) -> Pcm:
     return np.concatenate(kept) if finder.has_found_path else caller
 
 
-def without_frames(tick: Pcm, echo: Marks) -> Pcm:
+def without_frames(tick: Pcm, echo: Marks | None) -> Pcm:
+    if echo is None:
+        return tick
     return np.delete(tick, np.flatnonzero(echo.repeat(FRAME_SAMPLES)))
 
 
@@ -92,6 +103,18 @@ def _no_frames(count: int) -> Frames:
         np.zeros((count, width), np.float32) for width in (_BANDS, _DETAIL_BINS, _DETAIL_BINS)
     )
     return bands, logs, changes
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _take(samples: Floats, tick: Pcm) -> bool:
+    """Puts the tick in `samples`, after the end of the last one. Returns whether it has sound."""
+    end, new, peak = samples[TICK_SAMPLES:], samples[_OVERLAP:], 0
+    for n in range(_OVERLAP):
+        samples[n] = end[n]
+    for n in range(len(tick)):
+        new[n] = np.float32(tick[n]) * np.float32(1 / 32768)
+        peak = max(peak, abs(int(tick[n])))
+    return peak > _SILENT_PEAK
 
 
 @njit(cache=True, fastmath=True, nogil=True)
@@ -149,20 +172,24 @@ def _dot(one: Floats, other: Floats) -> np.float32:
 @njit(cache=True, fastmath=True, nogil=True)
 def _echo_frames(
     caller: Frames,
+    caller_power: Floats,
     agent: Frames,
-    count: int,
+    agent_power: Floats,
     shares: Floats,
     likeness: Floats,
     gains: Floats,
     noise: Floats,
 ) -> Marks:
-    """Learns from the caller's newest `count` frames, and then judges them."""
+    """Learns from a tick, and then judges its frames. Returns no marks if none is echo."""
+    _append(caller, caller_power, 1)
+    _append(agent, agent_power, _HOPS)
+    count, changes, agent_changes = len(caller_power), caller[2], agent[2]
     heard, said = caller[0][:count], agent[0]
     alike = np.empty((_DELAYS, count), np.float32)
     for delay in range(_DELAYS):
         total = np.float32(0)
         for row in range(count):
-            alike[delay, row] = _dot(caller[2][row], agent[2][_HOPS * row + delay])
+            alike[delay, row] = _dot(changes[row], agent_changes[_HOPS * row + delay])
             total += alike[delay, row]
         likeness[delay] = likeness[delay] / 2 + total / TICK_FRAMES
     delay = int(np.argmax(likeness))
@@ -173,11 +200,12 @@ def _echo_frames(
         source = said[delay::_HOPS][:count]
         if _is_copy(heard, source, delay):
             shares[max(0, delay - _HOPS) : delay + _HOPS] = 0
-            return np.zeros(count, np.bool_)
+            return np.zeros(0, np.bool_)
         # An echo as loud as its source is plain to see, so a faint likeness is then only chance.
         if heard.sum() < source.sum() or likeness[delay] > 2 * _ALIKE_LATELY:
             _learn(heard, source, alike[delay], delay, shares, gains)
-    return _explained(heard, said, shares, np.exp(gains[0]), noise)
+    echo = _explained(heard, said, shares, np.exp(gains[0]), noise)
+    return echo if echo.any() else echo[:0]
 
 
 @njit(cache=True, fastmath=True, nogil=True)

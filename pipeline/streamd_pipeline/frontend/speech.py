@@ -37,8 +37,7 @@ class SpeechFinder:
             self._echo = self._echo or EchoFinder()
             echo = self._echo.push(power, tick.agent)
         if not self._is_gated:
-            kept = pcm if echo is None else without_frames(pcm, echo)
-            return self._callers(self._blocker.push(kept))
+            return self._callers(self._blocker.push(without_frames(pcm, echo)))
         self._ticks_without_speech += 1
         if self._ticks_without_speech == _FORGET_LEVEL_TICKS:
             self._caller_db = None  # perhaps the caller has become quieter
