@@ -1,7 +1,7 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <Response>
   <Start>
-    <Stream url="wss://streamd.example.com/media" track="inbound_track">
+    <Stream url="wss://streamd.example.com/media" track="both_tracks">
       <Parameter name="speaker_id" value="alice"/>
     </Stream>
   </Start>

@@ -13,23 +13,29 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from itertools import chain, repeat
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import soxr
 from twilio.request_validator import RequestValidator
+from typer.testing import CliRunner
 from websockets import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import wires
 from sbc import Sbc, media_addresses, over_udp, send_udp, udp_socket
 from streamd.base.settings import load_settings
+from streamd.cli.calls import app
 from streamd.client import Client, StreamdError
 from streamd.demo.conversation import conversation
 from streamd.demo.launch import launched
+from streamd.ingress.leg import Leg
 from streamd.ingress.listeners import listening
 from streamd.wire.requests import Audio
+from streamd.wire.websocket import AnyStream
 from support import (
     HOST,
     ROOT,
@@ -537,6 +543,33 @@ def test_both_of_twilios_tracks(node, call_id, feed):
     frames = wires.twilio(HEARD, call_id, other=SAID, speaker_id="carlo")
     websocket(node, frames, Authorization="Bearer sesame")
     assert_only_the_customer_was_heard(until(feed))
+
+
+def test_twilios_other_track_does_not_keep_the_call_alive():
+    async def heard_until_idle():
+        call = Mock(ended_by=None, is_held=False, **{"is_behind.return_value": False})
+        calls = Mock(settings=SimpleNamespace(stream_idle_s=0.2), **{"start.return_value": call})
+        frames = wires.twilio(SAID[:160], other=SAID[:160])[:-2]
+        frames = chain(frames, repeat(frames[-1], 500), ['{"event": "stop"}'])
+        transport = Mock(**{"is_reading.return_value": False})
+        with pytest.raises(TimeoutError):
+            await Leg(calls, "test").read_connection(
+                transport, lambda: asyncio.sleep(0.01, next(frames)), AnyStream({}).push
+            )
+        return call
+
+    call = asyncio.run(heard_until_idle())
+    assert call.agent_audio.call_count > call.audio.call_count == 1
+
+
+def test_a_file_with_both_legs_is_played_and_verified_alike(node, tmp_path, monkeypatch):
+    monkeypatch.setenv("STREAMD_HOME", str(node.folder))
+    path, lasts = write(tmp_path / "a.wav", np.column_stack([SAID, HEARD])), []
+    for command in (["call", "--fast"], ["verify", "--profile", "embedded"]):
+        done = CliRunner().invoke(app, [*command, "carlo", str(path), "--channel", "2", "--json"])
+        lasts.append(json.loads(done.stdout.splitlines()[-1]))
+    assert lasts[0]["decision"] == lasts[1]["decision"] == "accept"
+    assert lasts[0]["speech_s"] == lasts[1]["speech_s"] < 8.7
 
 
 def test_a_stereo_websocket_at_another_rate(node, call_id, feed):
