@@ -153,8 +153,9 @@ def _speech(
         return found
 
     def admit(extractor: Extractor, detected: tuple[Block, Detection]) -> Block | None:
-        block, (odds, block.quality) = detected
-        return block if extractor.finder.admits(block, odds) else None
+        block, detection = detected
+        block.quality = detection.quality
+        return block if extractor.finder.admits(block, detection.speech) else None
 
     admitted = failures.each(admit, failures.together(detector.each, found))
     return [(extractor, block) for extractor, block in admitted if block]
