@@ -41,7 +41,7 @@ class Call:
     @property
     def speech(self) -> list[SpeechBlock]:
         """The latest of whoever has the phone."""
-        voice = self._weigher.floor.caller_or_speaker
+        voice = self._weigher.floor.caller or self._weigher.floor.speaking
         return self._weigher.tracker.speech_of(voice) if voice else []
 
     @property
@@ -59,7 +59,10 @@ class Call:
             llr=judge.evidence.llr if judge.evidence else 0.0,
             false_accept=self._policy.false_accept,
             alarms=Alarms(
-                self._ever_rejected, judge.speaker_changes, self._weigher.looks, self._watch.hit
+                self._ever_rejected,
+                judge.speaker_changes,
+                self._weigher.spent_looks,
+                self._watch.hit,
             ),
             holder=judge.evidence.holder
             if judge.evidence and decision is Decision.ACCEPT
@@ -88,7 +91,7 @@ class Call:
         `holders` are the further people of a joint account, who count even then. `own_agents`
         names the agents whose own account it is.
         """
-        voiceprints: dict[str | None, Voiceprint] = {name: v for name, v in holders.items()}
+        voiceprints: dict[str | None, Voiceprint] = dict(holders.items())
         if not isinstance(voiceprint, Reason):
             voiceprints[None] = voiceprint
         self._without_voiceprint = (
@@ -151,7 +154,7 @@ class Call:
         for block in tick.blocks:
             self._speech_samples += len(block.audio)
             self._weigher.add(block, block.start_s + seconds(self._skipped_samples))
-            if floor.is_caller_speaking:
+            if floor.speaking is floor.caller:
                 self._quiet_samples = 0
             self._decide()
             self._watch.check(floor.caller)
@@ -201,8 +204,8 @@ class Call:
     def _decide(self) -> None:
         floor, changes = self._weigher.floor, self._judge.speaker_changes
         self._judge.judge(floor.caller.number if floor.caller else None, self._weigher.evidence)
-        if self._judge.speaker_changes > changes:
-            self._speaker_changed_s = floor.since_s
+        if floor.caller and self._judge.speaker_changes > changes:
+            self._speaker_changed_s = floor.caller.since_s
 
     def _audible(self, pcm: Pcm) -> Pcm:
         return np.zeros_like(pcm) if self._held else pcm
@@ -220,7 +223,7 @@ class Call:
     @property
     def _fault(self) -> str | None:
         """A block or two of any speech can seem unusable, so that is not reported yet."""
-        voice = self._weigher.floor.caller_or_speaker
+        voice = self._weigher.floor.caller or self._weigher.floor.speaking
         fault = voice.sums.fault if voice and voice.spoken_s > 1 else None
         return None if fault is None else fault.message
 

@@ -18,12 +18,12 @@ class Tuning:
     newcomer_nats: float
     """The prior odds that a changed voice is a new one, and not one that returns."""
     doubt_nats: float
-    """An accept needs the odds that someone else has the phone to be lower than this."""
+    """Under these odds, a change after a break, or echo, is ruled out."""
     check_nats: float
     """From these odds of a change on, all scorers are asked about it."""
     # Telling echo from a caller.
-    contrast_db: float
-    """A voice's presence is its level, plus this for each nat of contrast. Echo has little."""
+    echoing_db: float
+    """A voice's presence is its level, less this for each nat of the detector's odds of echo."""
     usual_db: float
     """The presence that a voice is held against while no caller has been heard."""
     echo_db: float
@@ -42,6 +42,11 @@ class Tuning:
     """The allowance for the first looks at a voice, times its seconds."""
     keep_share: float
     """An accept stays while the evidence is at this share of the threshold."""
+
+    @property
+    def even_nats(self) -> float:
+        """From this ratio on, a voice is more likely than not the claimed person's."""
+        return self.sure_nats / 2
 
     @classmethod
     def of(cls, arrays: Arrays) -> Self:

@@ -15,7 +15,7 @@ from streamd.bench.traffic import Dial, Script, Traffic, dial_audiosocket
 from streamd.client import Client, StreamdError
 from streamd.demo import VOICES
 from streamd.demo.launch import free_port, launched
-from streamd.offline.lists import Trial, read_clip
+from streamd.offline.lists import Trial, read_call, read_clip
 from streamd_pipeline.units import SAMPLE_RATE, Pcm, to_bytes
 
 _MOST_TRIALS = 60
@@ -39,7 +39,7 @@ def cast_of(trials: Sequence[Trial]) -> Cast:
     """A sample, evenly spread over the list."""
     chosen = trials[:: max(1, len(trials) // _MOST_TRIALS)]
     order = np.random.default_rng(0).permutation(len(chosen))
-    scripts = [Script(chosen[index].name, read_clip(chosen[index].call)) for index in order]
+    scripts = [Script(chosen[index].name, read_call(chosen[index].call).caller) for index in order]
     return Cast({trial.name: read_clip(trial.enroll) for trial in chosen}, scripts)
 
 
@@ -126,6 +126,11 @@ def _enrols(client: Client, name: str, pcm: Pcm) -> bool:
     try:
         return bool(client.enroll(name, to_bytes(pcm)))
     except StreamdError as error:
-        if error.code not in ("too_little_speech", "two_voices"):
+        if error.code not in (
+            "too_little_speech",
+            "unusable_audio",
+            "two_voices",
+            "voice_on_other_accounts",
+        ):
             raise
         return False

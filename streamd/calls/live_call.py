@@ -58,7 +58,10 @@ class _Claim:
     def revoked_for(self) -> Reason | None:
         """Why the voiceprint that was found may no longer be used."""
         if self.found and not self.found.reason and self.stored and self.stored != self.found:
-            return self.stored.reason or Reason.ENROLLED_THIS_CALL
+            is_new = self.stored.serials.items() - self.found.serials.items()
+            return self.stored.reason or (
+                Reason.ENROLLED_THIS_CALL if is_new else Reason.INCONCLUSIVE
+            )
         return None
 
 
@@ -307,7 +310,7 @@ class LiveCall:
         reason = self._in_force.revoked_for if self._in_force else None
         if not reason or state.reason is Reason.WATCHLIST:
             return state
-        return replace(state, decision=Decision.UNDECIDED, reason=reason, llr=0.0)
+        return replace(state, decision=Decision.UNDECIDED, reason=reason, llr=0.0, holder=None)
 
     def _after_audio(self, action: messages.Action) -> asyncio.Future[DecisionEvent]:
         """Queues an action behind all the audio so far, a part of a tick included."""

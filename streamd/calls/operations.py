@@ -155,7 +155,7 @@ class Operations:
         try:
             judged = await self.sync.update_calls()
             if isinstance(request, _LIST_CHANGES):
-                await self.sync.update_watchlist()
+                await self.sync.update_lists()
                 judged += self.calls.recheck_accepted()
         except StreamdError as error:
             log.error("a change was stored, but could not be read back: %s", error)

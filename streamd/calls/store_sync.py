@@ -67,8 +67,11 @@ class StoreSync:
             self._calls_at = header.changes
             return judged
 
-    async def update_watchlist(self) -> None:
-        """And the agents, as of the last `update_calls`. A voice that fails holds up no other."""
+    async def update_lists(self) -> None:
+        """The watchlist and the agents, as of the last `update_calls`.
+
+        One voice that cannot be loaded holds up no other.
+        """
         async with self._lists_lock:
             if (change := self._latest_change) != self._lists_at:
                 try:

@@ -119,9 +119,12 @@ class Client(SpeakerRequests):
         add: bool = False,
         consent: str | None = None,
         override: str | None = None,
+        holder: str | None = None,
     ) -> EnrolmentEvent:
         """Starts listening. A subscription's `enrolments` tell how it goes on."""
-        request = requests.Enroll(speaker_id, replace, add, consent, call_id, override, by=self.by)
+        request = requests.Enroll(
+            speaker_id, replace, add, consent, call_id, override, holder, by=self.by
+        )
         return present(self.ask(request).enrolment)
 
     def state(self, call_id: str) -> DecisionEvent:

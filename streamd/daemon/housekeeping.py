@@ -37,7 +37,7 @@ async def keep_house(
 
     await asyncio.gather(
         repeat(sync.update_calls, _POLL_S),
-        repeat(sync.update_watchlist, _POLL_S / 2),
+        repeat(sync.update_lists, _POLL_S / 2),
         repeat(sync.update_search, 1),
         repeat(call_log.flush, 2 * _POLL_S),
         repeat(store.check_writable, 2),

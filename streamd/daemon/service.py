@@ -63,7 +63,7 @@ class Service:
             )
             self._sync = StoreSync(store, self._loader, calls, workers)
             await self._sync.update_calls()
-            await self._sync.update_watchlist()  # no call is taken before the watchlist is in place
+            await self._sync.update_lists()  # no call is taken before the lists are in place
             self._listeners = await stack.enter_async_context(listening(settings, calls))
             enrolments = Enrolments(calls, workers, store, feed)
             operations = Operations(

@@ -28,7 +28,7 @@ def upgraded(parts: Parts) -> dict[str, Arrays]:
 
 
 def _from_1(old: Parts) -> dict[str, Arrays]:
-    """Format 1 had other names, no tuning, and an accept threshold of its own for a changed voice."""
+    """Format 1 had other names, no tuning, and a second accept threshold."""
     parts = {
         _renamed(part): {
             _renamed(name): np.array([*map(_renamed, array)])
@@ -44,7 +44,11 @@ def _from_1(old: Parts) -> dict[str, Arrays]:
     accept = np.maximum(tables["accept"], tables["accept_again"])
     return {
         **parts,
-        "thresholds": {"accept": accept, "reject": tables["reject"], "reject_anchored": tables["reject_after_accept"]},
+        "thresholds": {
+            "accept": accept,
+            "reject": tables["reject"],
+            "reject_anchored": tables["reject_after_accept"],
+        },
         # Those thresholds were measured with this allowance for the first looks.
         "tuning": replace(TUNING, early_nat_s=4.0).arrays(),
         "format": {"version": np.array(FORMAT)},

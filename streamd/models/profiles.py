@@ -57,7 +57,7 @@ def load_profile(settings: Settings, *, to_calibrate: bool = False) -> Profile:
     """Refuses a calibration that was measured on other networks, unless it is to be redone."""
     name, folder = profile_name(settings), settings.folder.models
     path = find(f"{name}.npz", folder)
-    parts = read_parts(path)
+    parts = _with_closer_look(name, read_parts(path))
     profile = assemble(name, parts, settings, folder)
     for kind, network in profile.networks.items():
         if str(parts.get("networks", {}).get(kind)) != network.fingerprint:
@@ -76,6 +76,17 @@ def load_profile(settings: Settings, *, to_calibrate: bool = False) -> Profile:
             parts = {name: part for name, part in parts.items() if name not in stale}
             profile = replace(profile, parts=parts)
     return profile
+
+
+def _with_closer_look(name: str, parts: dict[str, Arrays]) -> dict[str, Arrays]:
+    """A profile of format 1 has none. The shipped one serves, if it is for the same networks."""
+    if "closer_look" in parts or SmallNetwork.name not in parts.get("networks", {}):
+        return parts
+    shipped = read_parts(SHIPPED / f"{name}.npz")
+    networks = parts["networks"].items()
+    if all(np.array_equal(shipped["networks"].get(key, ""), value) for key, value in networks):
+        return parts | {"closer_look": shipped["closer_look"]}
+    return parts
 
 
 def assemble(name: str, parts: Parts, settings: Settings, folder: Path) -> Profile:

@@ -24,7 +24,7 @@ TRUTHS = ("genuine", "impostor", "takeover", "line-change")
 
 _PART = re.compile(r"(.+)@(\d+(?:\.\d*)?)-(\d+(?:\.\d*)?)")
 _MOST_PROBLEMS = 10
-_LABELS = ("speaker", "session", "sex", "line", "consent")
+_LABELS = ("speaker", "session", "sex", "line", "consent", "holder")
 _SIDES = {"left": 1, "right": 2}
 _PAPERWORK = re.compile(r".*\.(txt|csv|tsv|md|json|pdf|xlsx?|log|ini|db)", re.IGNORECASE)
 
@@ -52,6 +52,7 @@ class Entry:
     sex: str = ""
     line: str = ""
     consent: str = ""
+    holder: str = ""
     problem: str = ""
     """Why a list that is to be enrolled has no clip here."""
     not_audio: tuple[str, ...] = ()
@@ -108,8 +109,8 @@ def read_recordings(source: Path, to_enrol: bool = False) -> list[Entry]:
     for row in table.rows():
         if to_enrol and not entries:
             _name_unread_columns(source, table.titles)
-        speaker, session, sex, line, consent = (row.get(name, "") for name in _LABELS)
-        entry = Entry((), speaker, session, sex, line, consent)
+        speaker, session, sex, line, consent, holder = (row.get(name, "") for name in _LABELS)
+        entry = Entry((), speaker, session, sex, line, consent, holder)
         try:
             channel = _channel(row.get("channel", ""))
             clip = tuple(replace(part, channel=channel) for part in table.parts(row, "file"))

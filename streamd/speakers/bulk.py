@@ -89,8 +89,7 @@ def _by_person(entries: Iterable[Entry]) -> _People:
     """An account's people come together, and its first holder before the others."""
     accounts: dict[str, dict[str, list[Entry]]] = {}
     for entry in entries:
-        holder = getattr(entry, "holder", "")
-        accounts.setdefault(entry.speaker, {"": []}).setdefault(holder, []).append(entry)
+        accounts.setdefault(entry.speaker, {"": []}).setdefault(entry.holder, []).append(entry)
     return {
         Person(speaker_id, holder or None): own
         for speaker_id, holders in accounts.items()

@@ -19,7 +19,7 @@ from streamd_pipeline.voiceprints.enrolment import models_of
 _SHORTLIST = 10
 _MOST_REPAIRS = 10  # that one search waits for
 _MOST_MEANWHILE = 256  # far more than an import's cores store during one enrolment
-_OWNER_ALARMS = 10
+_OWNER_ALARMS = 2
 """One wrong owner costs only a warning, so it may be this much more common than a false alarm."""
 
 

@@ -8,7 +8,7 @@ import resource
 import sys
 from contextlib import suppress
 
-from streamd.audio.channels import legs_of
+from streamd.audio.channels import caller_alone, legs_of
 from streamd.audio.decode import decode
 from streamd.audio.files import mapped
 from streamd.audio.piece import BadAudio
@@ -26,7 +26,7 @@ def main(suffix: str, channel: str) -> int:
         resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY_BYTES, _MOST_MEMORY_BYTES))
     try:
         channels = decode(mapped(sys.stdin.buffer), suffix, _MOST_SAMPLES)
-        caller = legs_of(channels, int(channel) if channel else None).caller
+        caller = caller_alone(legs_of(channels, int(channel) if channel else None))
     except BadAudio as error:
         sys.stdout.buffer.write(str(error).encode())
         return REFUSED

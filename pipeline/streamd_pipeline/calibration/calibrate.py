@@ -13,6 +13,7 @@ from streamd_pipeline.calibration.thresholds import Peaks
 from streamd_pipeline.decision.state import Policy
 from streamd_pipeline.decision.thresholds import Thresholds
 from streamd_pipeline.profile import Profile
+from streamd_pipeline.scoring.fusion import average
 from streamd_pipeline.training.corpus import Track
 from streamd_pipeline.units import Arrays, Floats
 
@@ -23,6 +24,9 @@ _ENOUGH_SPEAKERS = 40
 _STRANGERS_TOLERANCE = 2
 """Impostors of an unheard group, most on their victim's line, may pass this many times as often."""
 _ANCHORED_PART = 0.25
+# With thresholds from half of the shipped calibration's speakers, these are about the least at
+# which the other half keeps to the allowed shares on average.
+_ACCEPT_CONFIDENCE, _REJECT_CONFIDENCE = 0.9, 0.75
 
 
 @dataclass(frozen=True)
@@ -143,6 +147,10 @@ class _CrossValidation:
             if len(self.speakers) >= _ENOUGH_SPEAKERS and len({e.is_genuine for e in others}) > 1:
                 parts |= identity.fit_identity(self._profile, others)
         if self._profile.networks:
+            fits = [
+                parts["identity"] for parts in (self.parts, *self._held_out) if "identity" in parts
+            ]
+            self.parts["identity"] = average(fits)
             examples = identity.anchored_examples(*self._all())
             self.parts |= identity.fit_anchored(examples)
 
@@ -152,17 +160,21 @@ class _CrossValidation:
         return impostors, thresholds.genuine_calls(folds, self._track) if is_labelled else []
 
     def accept_table(self, impostors: Sequence[Peaks]) -> Floats:
-        table = thresholds.table(impostors, "accept")
+        table = thresholds.table(impostors, "accept", 1, _ACCEPT_CONFIDENCE)
         if strangers := thresholds.impostor_calls(self.stranger_folds(), self._track):
-            return np.maximum(table, thresholds.table(strangers, "accept", _STRANGERS_TOLERANCE))
+            return np.maximum(
+                table, thresholds.table(strangers, "accept", _STRANGERS_TOLERANCE, 0.5)
+            )
         return table
 
     def reject_tables(self, genuine: Sequence[Peaks]) -> dict[str, Floats]:
         """The two kinds of wrong reject share what is allowed."""
-        first = thresholds.table(genuine, "reject", 1 - _ANCHORED_PART)
-        anchored = thresholds.table(genuine, "reject_anchored", _ANCHORED_PART)
+        first = thresholds.table(genuine, "reject", 1 - _ANCHORED_PART, _REJECT_CONFIDENCE)
+        anchored = thresholds.table(genuine, "reject_anchored", _ANCHORED_PART, _REJECT_CONFIDENCE)
         if moved := thresholds.line_changes(self.folds(), self._track):
-            anchored = np.maximum(anchored, thresholds.table(moved, "reject_anchored"))
+            anchored = np.maximum(
+                anchored, thresholds.table(moved, "reject_anchored", 1, _REJECT_CONFIDENCE)
+            )
         return {"reject": first, "reject_anchored": anchored}
 
     def _all(self) -> tuple[list[Fold], np.random.Generator, Track]:

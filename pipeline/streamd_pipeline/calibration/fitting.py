@@ -55,7 +55,8 @@ def fit_fusion(
     is_free[-_UNITS:] = bool(scores)
 
     def split(flat: Floats) -> tuple[Floats, Floats, Floats]:
-        return flat[: ridge.size].reshape(ridge.shape), *flat[ridge.size :].reshape(2, _UNITS)
+        weights, gains, scales = np.split(flat, [ridge.size, ridge.size + _UNITS])
+        return weights.reshape(ridge.shape), gains, scales
 
     def loss(flat: Floats) -> tuple[float, Floats]:
         weights, gains, scales = split(flat)

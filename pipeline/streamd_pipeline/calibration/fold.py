@@ -77,6 +77,9 @@ class Fold:
             return self._pick(lambda sample: could_pass(sample) and sample.line == victim.line)
         return self._pick(could_pass)
 
+    def of_another_sex(self, victim: Sample) -> Sample | None:
+        return self._pick(lambda sample: sample.sex != victim.sex)
+
     def _pick(self, suits: Callable[[Sample], bool]) -> Sample | None:
         suited = [sample for sample in self.samples if suits(sample)]
         return suited[self._rng.integers(len(suited))] if suited else None

@@ -17,7 +17,7 @@ from streamd_pipeline.scoring.thevenaz import FUSED
 from streamd_pipeline.training.corpus import Track
 from streamd_pipeline.units import CHUNK_BLOCKS, Arrays, Floats
 
-_PAIRS, _SAME_SITTING, _FALSE_CHANGES = 2400, 0.2, 0.35
+_PAIRS, _SAME_SITTING, _OTHER_SEX, _FALSE_CHANGES = 2400, 0.2, 0.5, 0.35
 _LENGTHS = (6, 12, 18, 30, 54, 90)
 _ANCHORED_BLOCKS, _LATEST_BLOCKS = 54, 24
 _CLEAN_NATS = 2.1
@@ -37,6 +37,8 @@ def identity_examples(
     for fold, enrolled in rounds(folds, _PAIRS, track, "identity"):
         profile, claim = fold.profile, fold.claim(enrolled)
         callers = fold.genuine(enrolled), *(fold.impostor(enrolled, fold.same_line) for _ in "12")
+        # Too easy to set a threshold by, but the fusion has to know that they are.
+        callers += (fold.of_another_sex(enrolled),) if rng.random() < _OTHER_SEX else ()
         calls = [(claim, caller.speaker, caller.speech) for caller in callers if caller]
         # Customers also call from the line that they enrolled on, and `cepstral` is meant for that.
         if len(enrolled.speech) > 72 and (

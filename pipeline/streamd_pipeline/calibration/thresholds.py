@@ -19,7 +19,7 @@ from streamd_pipeline.units import Floats
 
 _IMPOSTOR_CALLS, _GENUINE_CALLS, _LINE_CHANGES = 3000, 1200, 500
 _BEFORE_CHANGE_BLOCKS, _AFTER_CHANGE_BLOCKS = 36, 48
-_DRAWS, _CONFIDENCE, _FEWEST_PAIRS = 200, 0.85, 4
+_DRAWS, _FEWEST_PAIRS = 200, 4
 _LOWEST_NATS = 0.5
 
 
@@ -44,8 +44,7 @@ def play(fold: Fold, enrolled: Sample, speaker: str, speech: Sequence[SpeechBloc
         if evidence := weigher.evidence:
             margin, kind = allowance(evidence, fold.profile.tuning), evidence.is_anchored
             accept = max(accept, evidence.llr - margin)
-            if not evidence.may_be_echo:
-                rejects[kind] = max(rejects[kind], -evidence.llr - margin)
+            rejects[kind] = max(rejects[kind], -evidence.llr - margin)
     return Peaks(accept, rejects[False], rejects[True], enrolled.speaker, speaker)
 
 
@@ -82,11 +81,11 @@ def _callers(
             yield fold, enrolled, caller
 
 
-def table(calls: Sequence[Peaks], verdict: str, tolerance: float = 1) -> Floats:
+def table(calls: Sequence[Peaks], verdict: str, tolerance: float, confidence: float) -> Floats:
     """For each of `SHARES` times `tolerance`, a level that no more of such calls pass.
 
     Error rates move by half or more from one set of speakers to the next. So the speakers are
-    drawn again many times, and the level is one that holds in `_CONFIDENCE` of the draws.
+    drawn again many times, and the level is one that holds in the share `confidence` of the draws.
     """
     calls = sorted(calls, key=lambda call: getattr(call, verdict))
     levels = np.maximum([getattr(call, verdict) for call in calls], 0)
@@ -103,5 +102,5 @@ def table(calls: Sequence[Peaks], verdict: str, tolerance: float = 1) -> Floats:
     for weights in np.random.default_rng(0).exponential(size=(_DRAWS, len(people))):
         of_calls = np.cumsum(weights[claimed] * np.where(claimed == speaker, 1, weights[speaker]))
         drawn.append(np.interp((1 - measured) * of_calls[-1], of_calls, levels))
-    found: Floats = np.quantile(drawn, _CONFIDENCE, axis=0) + np.log(measured / wanted)
+    found: Floats = np.quantile(drawn, confidence, axis=0) + np.log(measured / wanted)
     return np.maximum(found, _LOWEST_NATS)

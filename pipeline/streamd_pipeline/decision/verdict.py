@@ -20,8 +20,6 @@ class Evidence:
     """How many chances of a wrong verdict the call has had, over all its voices and claims."""
     is_anchored: bool = False
     """Whether the ratio rests also on an earlier voice of the call that matched the claim."""
-    may_be_echo: bool = False
-    """Whether the voice is so faint that it would be rash to hold it against the claim."""
     holder: str | None = None
     """Which further holder of a joint account the voice is most like, if not the first."""
 
@@ -44,11 +42,7 @@ def decide(
     llr, margin = evidence.llr, allowance(evidence, tuning)
     if llr >= thresholds.accept + margin:
         return Decision.ACCEPT
-    if (
-        not evidence.may_be_echo
-        and llr
-        <= (thresholds.reject_anchored if evidence.is_anchored else thresholds.reject) - margin
-    ):
+    if llr <= (thresholds.reject_anchored if evidence.is_anchored else thresholds.reject) - margin:
         return Decision.REJECT
     if previous is Decision.ACCEPT and llr >= thresholds.accept * tuning.keep_share:
         return Decision.ACCEPT

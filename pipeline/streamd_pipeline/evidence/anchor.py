@@ -36,8 +36,9 @@ def blend(own_llr: float, anchored_llr: float, anchor_llr: float, even_nats: flo
     """The anchored ratio holds if the anchor is the claimed person, and the voice's own if not.
 
     At an `anchor_llr` of `even_nats` they weigh the same. Being like the anchor makes a voice no
-    surer than the two of them are on their own.
+    surer than the two of them are on their own, and one that matches by itself loses nothing.
     """
     trust = anchor_llr - even_nats
     mixed = np.logaddexp(trust + anchored_llr, own_llr) - np.logaddexp(trust, 0)
-    return float(min(mixed, np.logaddexp(own_llr, anchor_llr)))
+    bounded = float(min(mixed, np.logaddexp(own_llr, anchor_llr)))
+    return max(bounded, own_llr) if own_llr > even_nats else bounded

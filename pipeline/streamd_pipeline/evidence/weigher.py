@@ -12,10 +12,12 @@ from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.claim import Claim
 from streamd_pipeline.scoring.scorer import Scores
 from streamd_pipeline.scoring.speech import SpeechBlock
+from streamd_pipeline.units import BLOCK_S, CHUNK_BLOCKS
 from streamd_pipeline.voices.floor import Floor
 from streamd_pipeline.voices.voice import Voice
 
 _ANCHOR_CHUNKS = 3  # a voice that soon matched has hardly been heard by the large network
+_ANCHOR_WORTH_S = CHUNK_BLOCKS * BLOCK_S  # a voice like the anchor has that speech behind it too
 
 
 class _Score(NamedTuple):
@@ -45,9 +47,9 @@ class Weigher:
         """Those of earlier claims, of voices since forgotten, and of the call's earlier streams."""
 
     @property
-    def looks(self) -> float:
-        """Each voice that is held against a voiceprint is one, and a long one is several."""
-        return self.earlier_looks + sum(map(self._looks_of, self._scores))
+    def spent_looks(self) -> float:
+        """Each voice that is held against a voiceprint in vain is one, and a long one several."""
+        return self.earlier_looks + sum(map(self._spent_on, self._scores))
 
     @property
     def evidence(self) -> Evidence | None:
@@ -55,20 +57,15 @@ class Weigher:
         if not caller or caller not in self._scores or caller.sums.fault is not None:
             return None
         score = self._scores[caller]
-        return Evidence(
-            score.llr,
-            score.new_seconds,
-            self.looks,
-            score.is_anchored,
-            self.floor.may_be_echo,
-            score.holder,
-        )
+        looks = self.spent_looks - self._spent_on(caller) + self._looks_at(caller)
+        seconds = score.new_seconds + (score.is_anchored and score.llr > 0) * _ANCHOR_WORTH_S
+        return Evidence(score.llr, seconds, looks, score.is_anchored, score.holder)
 
     def claim(
         self, holders: Mapping[str | None, Claim], own_agents: frozenset[str] = frozenset()
     ) -> None:
         """It is scored on all that the caller has already said. `own_agents` may speak for it."""
-        self.earlier_looks, self._scores = self.looks, {}
+        self.earlier_looks, self._scores = self.spent_looks, {}
         self._holders, self._own_agents = holders, own_agents
         self._reconsider()
 
@@ -79,11 +76,15 @@ class Weigher:
     def add(self, block: SpeechBlock, start_s: float) -> None:
         self.tracker.add(block, start_s)
         self.floor.update()
-        for gone in [voice for voice in self._scores if voice not in self.tracker.voices]:
-            self.earlier_looks += self._looks_of(gone) if gone.spoken_s > 0 else 0
-            del self._scores[gone]
-        if not self.floor.hears_echo:
-            self._weigh(self.tracker.voices[-1], is_last=False)
+        for voice, score in list(self._scores.items()):
+            if voice not in self.tracker.voices:  # merged into another, or else forgotten
+                self.earlier_looks += self._spent_on(voice) if voice.spoken_s > 0 else 0
+                del self._scores[voice]
+            elif voice.spoken_s < score.spoken_s:  # some of what was scored was another voice's
+                del self._scores[voice]
+                self._weigh(voice, is_last=not voice.sums.is_scorable)
+        if (voice := self.tracker.voices[-1]).echo_nats <= self._tuning.doubt_nats:
+            self._weigh(voice, is_last=False)
 
     def finish(self) -> None:
         if self.floor.caller:
@@ -107,7 +108,7 @@ class Weigher:
         unheard_s = voice.spoken_s - voice.embedded_at_s
         is_urgent = any(other is not voice and s.llr > 0 for other, s in self._scores.items())
         wants_embedding = should_embed(voice.sums.embedded_s, unheard_s, llr, is_urgent, tuning)
-        if last and self.floor.is_caller_speaking and self.floor.in_doubt:
+        if last and self.tracker.change.nats > tuning.doubt_nats:
             wants_embedding = False  # the latest blocks may be two people's
         if is_last:
             wants_embedding = abs(llr or 0) < tuning.sure_nats
@@ -137,7 +138,7 @@ class Weigher:
             probe = Probe(self._profile, voice.sums, speech)
             agent_llr = self._agents.any_of(probe, self._own_agents)
             # A customer who is only somewhat like an agent is still the customer.
-            voice.agent_nats = agent_llr - min(max(0, llr), self._tuning.sure_nats / 2)
+            voice.agent_nats = agent_llr - min(max(0, llr), self._tuning.even_nats)
             self.floor.update()
 
     def _anchored(
@@ -153,13 +154,13 @@ class Weigher:
             self.tracker.embed(best, _ANCHOR_CHUNKS)
             self._anchors = {key: Anchor(self._profile, best.sums, best.traits)}
         anchored = fusion.llr(self._anchors[key].inputs(inputs, voice.sums, voice.traits))
-        even_nats = self._tuning.sure_nats / 2
+        even_nats = self._tuning.even_nats
         return blend(own_llr, anchored, anchor_llr, even_nats), anchor_llr > even_nats
 
-    def _looks_of(self, voice: Voice) -> float:
-        """An agent has used up no chance, and nor has a voice that matched."""
-        score = self._scores[voice]
-        has_matched = max(score.own_llrs.values()) > self._tuning.sure_nats / 2
-        if voice.agent_nats >= 0 or (has_matched and voice is not self.floor.caller):
-            return 0
-        return len(self._holders) * max(1, score.spoken_s / self._tuning.look_s)
+    def _looks_at(self, voice: Voice) -> float:
+        return len(self._holders) * max(1, self._scores[voice].spoken_s / self._tuning.look_s)
+
+    def _spent_on(self, voice: Voice) -> float:
+        """An agent has used up no chance of a wrong verdict, and nor has a voice that matched."""
+        has_matched = max(self._scores[voice].own_llrs.values()) > self._tuning.even_nats
+        return 0 if has_matched or voice.agent_nats >= 0 else self._looks_at(voice)

@@ -31,11 +31,11 @@ _MESSAGES = {
     Fault.TOO_FAST: "the speech is far too fast or high: its sample rate may be lower than the one "
     "declared, or the voice a child's",
     Fault.CROWD: "several people are talking at once",
-    Fault.DISTORTED: "the speech is badly distorted, or drowned in noise: check the codec and level",
+    Fault.DISTORTED: "the speech is badly distorted or drowned in noise: check the codec and level",
 }
 
-OUTPUTS = 2 + len(Fault)
-ORDINARY = np.array([-8, *[0] * len(Fault)], np.float32)
+OUTPUTS = 3 + len(Fault)
+ORDINARY = np.array([-8, -8, *[0] * len(Fault)], np.float32)
 """The `quality` of usual speech, which is assumed where the gate is off."""
 
 
@@ -43,7 +43,7 @@ class Detection(NamedTuple):
     speech: float
     """The log odds that the block is speech, and not music or noise."""
     quality: Floats
-    """The log odds that it is unusable, then a score for each `Fault` that may be the cause."""
+    """The log odds that it is unusable and that it is echo, then a score for each `Fault`."""
 
 
 class Detector:

@@ -1,7 +1,7 @@
 """Turns scores, and the conditions that they were measured in, into a log-likelihood ratio."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,15 +9,17 @@ from streamd_pipeline.units import Arrays, Floats
 
 
 class Fusion:
-    """A weighted sum, and a few tanh units that shift and scale it to suit the conditions."""
+    """A weighted sum, and a few tanh units that shift and scale it to suit the conditions.
+
+    It may be the average of several such members, which is steadier for unusual voices.
+    """
 
     def __init__(self, arrays: Arrays) -> None:
         self.names: list[str] = arrays["names"].tolist()
         self._low, self._high = arrays["low"], arrays["high"]
-        # The first column is the sum, and the others are the units.
+        # Of each member's columns, the first is the sum and the others are the units.
         self._weights, self._offsets = arrays["weights"], arrays["offsets"]
-        self._gains = arrays["gains"]
-        self._scales = arrays["scales"]
+        self._gains, self._scales = (np.atleast_2d(arrays[name]) for name in ("gains", "scales"))
 
     def highest(self, name: str) -> float:
         """The largest value of an input that the fusion was fitted to."""
@@ -32,6 +34,15 @@ class Fusion:
     def llrs(self, rows: Floats) -> Floats:
         """For rows of inputs in the order of `names`. Each is held to the range that was fitted."""
         sums = np.minimum(np.maximum(rows, self._low), self._high) @ self._weights + self._offsets
-        units = np.tanh(sums[:, 1:])
-        llrs: Floats = sums[:, 0] * np.exp(units @ self._scales) + units @ self._gains
+        sums = sums.reshape(len(rows), len(self._gains), -1)
+        units = np.tanh(sums[..., 1:])
+        scales, shifts = (np.vecdot(units, by) for by in (self._scales, self._gains))
+        llrs: Floats = (sums[..., 0] * np.exp(scales) + shifts).sum(1) / len(self._gains)
         return llrs
+
+
+def average(fusions: Sequence[Arrays]) -> Arrays:
+    """Of fusions with the same inputs. The first says what range was fitted."""
+    joined = {name: np.hstack([f[name] for f in fusions]) for name in ("weights", "offsets")}
+    stacked = {name: np.vstack([f[name] for f in fusions]) for name in ("gains", "scales")}
+    return {**fusions[0], **joined, **stacked}

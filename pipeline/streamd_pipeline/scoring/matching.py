@@ -18,7 +18,7 @@ class Matcher:
 
     def inputs(self, claim: Claim, sums: Sums, latest: Sequence[SpeechBlock]) -> Scores | None:
         """None if the speech is no evidence: unusable, or shorter than any that was fitted to."""
-        if sums.fault is not None or not sums.is_scorable:
+        if sums.fault is not None or not sums.is_scorable or (self.needs_frames and not latest):
             return None
         inputs = claim.inputs(sums, latest if self.needs_frames else ())
         if inputs["shortness"] > self._identity.highest("shortness"):

@@ -12,8 +12,8 @@ from streamd_pipeline.scoring.networks import LargeNetwork
 from streamd_pipeline.scoring.scorer import Scorer
 from streamd_pipeline.units import CHUNK_BLOCKS, Floats, Pcm
 
-_SECONDS, _NEW_SECONDS, _CONTRAST, _PEAK_DB, _UNUSABLE, _FAULTS = range(6)
-_USABLE_NATS = -1.0  # ordinary calls, with every accent and line tried, stay under -1.8
+_SECONDS, _NEW_SECONDS, _CONTRAST, _PEAK_DB, _UNUSABLE, _ECHO, _FAULTS = range(7)
+_USABLE_NATS = 1.5  # ordinary calls, of every accent and line tried, seldom pass 0; crowds pass 3
 
 
 @dataclass(eq=False, slots=True)
@@ -91,6 +91,11 @@ class Sums:
     def unusable_nats(self) -> float:
         """The detector's log odds for the average block."""
         return self._mean(_UNUSABLE)
+
+    @property
+    def echo_nats(self) -> float:
+        """The same for sounding like echo, whatever its level."""
+        return self._mean(_ECHO)
 
     @property
     def fault(self) -> Fault | None:

@@ -1,4 +1,4 @@
-"""Spoils speech in the ways that make it unusable, as examples for the speech detector."""
+"""Spoils speech in the ways that make it unusable, or echo, as examples for the speech detector."""
 
 from collections.abc import Callable, Sequence
 
@@ -22,11 +22,23 @@ def faulty_speech(
         return crowd
     if fault is Fault.DISTORTED:
         speech = excerpt(voices, count, rng)
-        return _DISTORTIONS[rng.integers(len(_DISTORTIONS))](speech / (speech.std() + 1e-9), rng)
+        return _DISTORTIONS[int(rng.integers(len(_DISTORTIONS)))](
+            speech / (speech.std() + 1e-9), rng
+        )
     # The speeds at which audio of another usual rate plays, and those between.
     slow = rng.choice([1 / 2, 1 / 2, 1 / 3, 1 / 6, 8 / 11.025, rng.uniform(0.2, 0.72)])
     speed = slow if fault is Fault.TOO_SLOW else rng.choice([2, 1.4 * 2 ** rng.uniform(0, 1.2)])
     return at_speed(excerpt(voices, int(count * speed), rng), speed)
+
+
+def echo_of(speech: Floats, rng: np.random.Generator) -> Floats:
+    """Through a small loudspeaker, and back by the reflections of a handset, a desk or a car."""
+    driven = np.tanh(speech / (speech.std() + 1e-9) * 10 ** rng.uniform(-1.2, -0.2))
+    decay_samples = 10 ** rng.uniform(0.8, 2.1)
+    count = int(6 * decay_samples)
+    path = rng.standard_normal(count) * np.exp(-np.arange(count) / decay_samples)
+    echo: Floats = fftconvolve(driven, path)[: len(speech)]
+    return echo
 
 
 def at_speed(samples: Floats, speed: float) -> Floats:
@@ -53,7 +65,8 @@ def _thin(speech: Floats, rng: np.random.Generator) -> Floats:
 
 def _square(speech: Floats, rng: np.random.Generator) -> Floats:
     """Clipped until little but the sign is left."""
-    return np.clip(speech * 10 ** rng.uniform(1.5, 3), -1, 1)
+    sound: Floats = np.clip(speech * 10 ** rng.uniform(1.5, 3), -1, 1)
+    return sound
 
 
 def _miscoded(speech: Floats, rng: np.random.Generator) -> Floats:

@@ -1,6 +1,7 @@
-"""Trains the small network that tells speech from music and noise, and usable speech from not."""
+"""Trains the network that tells speech from other sound, and from echo and unusable speech."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,16 +14,16 @@ from streamd_pipeline.frontend.gate import gated
 from streamd_pipeline.frontend.spectrum import BANDS
 from streamd_pipeline.training import sounds
 from streamd_pipeline.training.corpus import Track
-from streamd_pipeline.training.faults import at_speed, band_passed, faulty_speech
+from streamd_pipeline.training.faults import at_speed, band_passed, echo_of, faulty_speech
 from streamd_pipeline.training.layers import Conv, Optimiser, TwoViews, export, mixed_precision
 from streamd_pipeline.training.lines import Simulator, excerpt
 from streamd_pipeline.units import BLOCK_FRAMES, SAMPLE_RATE, Floats, Pcm, to_float, to_pcm
 
 _CLIP_SAMPLES = 4 * SAMPLE_RATE
-_USABLE, _NOT_SPEECH = len(Fault), len(Fault) + 1
-_KINDS = (*Fault, Fault.DISTORTED, *[_USABLE] * 6, *[_NOT_SPEECH] * 5)
+_USABLE, _ECHO, _NOT_SPEECH = range(len(Fault), len(Fault) + 3)
+_KINDS = (*Fault, Fault.DISTORTED, Fault.CROWD, *[_USABLE] * 6, *[_ECHO] * 3, *[_NOT_SPEECH] * 5)
 """Clips and batches are made up in these proportions."""
-_BLOCKS_OF_A_KIND = 16
+_BLOCKS_OF_A_KIND = 13
 
 
 class _Detector(nn.Module):
@@ -79,13 +80,15 @@ def train_speech_detector(
 
 def _loss(logits: Tensor, kinds: Tensor) -> Tensor:
     is_speech, is_faulty = kinds != _NOT_SPEECH, kinds < _USABLE
+    is_caller, is_voice = is_speech & (kinds != _ECHO), is_speech & ~is_faulty
     yes_or_no = functional.binary_cross_entropy_with_logits
     # Speech and other sounds weigh the same, so that the first output is a likelihood ratio.
     balance = (~is_speech).sum() / is_speech.sum()
     return (
         2 * yes_or_no(logits[:, 0], is_speech.float(), pos_weight=balance)
-        + yes_or_no(logits[is_speech, 1], is_faulty[is_speech].float())
-        + 0.2 * functional.cross_entropy(logits[is_faulty, 2:], kinds[is_faulty])
+        + yes_or_no(logits[is_caller, 1], is_faulty[is_caller].float())
+        + yes_or_no(logits[is_voice, 2], (kinds[is_voice] == _ECHO).float())
+        + 0.2 * functional.cross_entropy(logits[is_faulty, 3:], kinds[is_faulty])
     )
 
 
@@ -97,7 +100,7 @@ def _clip(
     rng: np.random.Generator,
 ) -> Pcm:
     """Most go through a line, and on some of those nothing at all passes above 2.4 to 3.4 kHz."""
-    if kind == _USABLE:
+    if kind in (_USABLE, _ECHO):
         sound = at_speed(excerpt(voices, _CLIP_SAMPLES, rng), rng.uniform(0.9, 1.12))
     elif kind == _NOT_SPEECH:
         sound = _other(music, simulator.noises, rng)
@@ -106,6 +109,12 @@ def _clip(
     pcm = to_pcm(0.05 * sound / (sound.std() + 1e-9))
     if rng.random() < (0.45 if kind < _USABLE else 0.7):
         pcm = simulator.send(pcm, rng)
+    if kind == _ECHO:  # it is faint, so the noise of the caller's line is near
+        echo = echo_of(to_float(pcm), rng)
+        line = simulator.draw(rng)
+        gain = line.gain if rng.random() < 0.4 else np.ones_like(line.gain)
+        line = replace(line, gain=gain, room=None, snr_db=rng.uniform(4, 35))
+        pcm = simulator.send(to_pcm(0.05 * echo / (echo.std() + 1e-9)), rng, line)
     if rng.random() < 0.25:
         pcm = to_pcm(band_passed(to_float(pcm), rng.uniform(0, 450), rng.uniform(2400, 3400)))
     return pcm

@@ -21,12 +21,11 @@ from streamd_pipeline.voiceprints.enrolment import (
     require_usable,
 )
 from streamd_pipeline.voiceprints.separation import RecordedVoice, voices_of
+from streamd_pipeline.voices.floor import presence_db
 
 MOST_HEARD_S = 1200
 """Of speech, shared out among the recordings. It bounds the time and the memory."""
 _BRIEFEST_S = 1.5 * BLOCK_S  # a cough or a laugh sounds like someone else too
-_LEVEL_SHARE = 0.75
-"""So much of the gap down to echo must be in level, since a poor line flattens a customer too."""
 
 _ONE_RECORDING = (
     "there are two voices in the audio, and nothing says which is the customer's: give the "
@@ -60,7 +59,7 @@ def customer_speech(
     """What to enrol from each recording, `LONGEST_S` at most in all. Raises `Unenrollable`."""
     candidates, agent_ids = [], set()
     for recording in recordings:
-        voices = _usable_voices(profile, first(MOST_HEARD_S / len(recordings), recording))
+        voices = _usable_voices(profile, first(MOST_HEARD_S / len(recordings), recording), agents)
         known = _known_agents(voices, agents) if agents else {}
         agent_ids |= set(known.values())
         candidates.append(_without_echo(profile.tuning, [v for v in voices if v not in known]))
@@ -81,8 +80,10 @@ def customer_speech(
     return [[block for block in blocks if block in kept] for blocks in speech]
 
 
-def _usable_voices(profile: Profile, speech: Sequence[SpeechBlock]) -> list[RecordedVoice]:
-    voices = voices_of(profile, speech)
+def _usable_voices(
+    profile: Profile, speech: Sequence[SpeechBlock], agents: Gallery | None
+) -> list[RecordedVoice]:
+    voices = voices_of(profile, speech, agents)
     usable = [voice for voice in voices if voice.sums.fault is None]
     if voices and not any(map(_says_enough, usable)):
         require_usable(voices[0].speech)
@@ -97,14 +98,14 @@ def _known_agents(voices: Sequence[RecordedVoice], agents: Gallery) -> dict[Reco
     """The voices that are probably an agent's, each with the agent's id."""
     llrs = {voice: agents.any_of(voice.probe) for voice in voices}
     known = {voice: agents.nearest(voice.probe)[0] for voice in voices if llrs[voice] > 0}
-    if len(known) < len(voices):
+    if any(_says_enough(voice) for voice in voices if voice not in known):
         return known
 
     # If nobody is left, a customer may be like an agent. That agent's best match in this very
     # recording is one more sample to tell them apart by.
     def fits_best_match(voice: RecordedVoice) -> bool:
         best = max((other for other in known if known[other] == known[voice]), key=llrs.__getitem__)
-        return best is voice or llrs[voice] + voice.llr(best) > 0
+        return best is voice or llrs[voice] + voice.llr(best) > agents.profile.tuning.sure_nats
 
     return {voice: known[voice] for voice in filter(fits_best_match, known)}
 
@@ -117,11 +118,9 @@ def _without_echo(tuning: Tuning, voices: Sequence[RecordedVoice]) -> Sequence[R
     start_s, end_s = caller.speech[0].start_s, caller.speech[-1].start_s
 
     def is_echo(voice: RecordedVoice) -> bool:
-        softer_db = caller.sums.peak_db - voice.sums.peak_db
-        flatter_db = tuning.contrast_db * (caller.sums.contrast - voice.sums.contrast)
-        is_faint = min(softer_db + flatter_db, softer_db / _LEVEL_SHARE) > tuning.echo_db
+        under_db = presence_db(caller.sums, tuning) - presence_db(voice.sums, tuning)
         alone_s = audio_s(block for block in voice.speech if not start_s < block.start_s < end_s)
-        return is_faint and alone_s < SHORTEST_S
+        return under_db > tuning.echo_db and alone_s < SHORTEST_S
 
     return [voice for voice in voices if not is_echo(voice)]
 
@@ -153,7 +152,7 @@ def _people(
         left = list(recordings[number])
         pairs = [(v.llr(person[0].voice), v, person) for v in left for person in people]
         for llr, voice, person in sorted(pairs, key=lambda pair: -pair[0]):
-            if llr > -tuning.sure_nats / 2 and voice in left and person[-1].recording != number:
+            if llr > -tuning.even_nats and voice in left and person[-1].recording != number:
                 person.append(_Appearance(number, voice, llr))
                 left.remove(voice)
         people += [[_Appearance(number, voice, math.inf)] for voice in left]

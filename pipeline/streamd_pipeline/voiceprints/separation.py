@@ -8,7 +8,7 @@ from itertools import compress, groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from streamd_pipeline.evidence.gallery import Probe, threshold
+from streamd_pipeline.evidence.gallery import Gallery, Probe, threshold
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.claim import Voiceprint
 from streamd_pipeline.scoring.speech import SpeechBlock, Sums
@@ -48,7 +48,9 @@ class RecordedVoice:
         return shorter.probe.match(longer._voiceprint).llr
 
 
-def voices_of(profile: Profile, speech: Sequence[SpeechBlock]) -> list[RecordedVoice]:
+def voices_of(
+    profile: Profile, speech: Sequence[SpeechBlock], agents: Gallery | None = None
+) -> list[RecordedVoice]:
     """The one that says most comes first."""
     if not speech:
         return []
@@ -57,7 +59,7 @@ def voices_of(profile: Profile, speech: Sequence[SpeechBlock]) -> list[RecordedV
     new, rows = _picked(speech, is_new), rows[is_new]
     # People who converse change turns far more often than a phone changes hands.
     labels = group(profile.comparer, rows, profile.tuning.change_nats / 2)
-    labels = _by_person(profile, new, rows, labels)
+    labels = _by_person(profile, new, rows, labels, agents)
     if not labels.any():
         return [RecordedVoice(profile, speech, speech)]
     is_clean = ~_is_shared(profile, rows, labels)
@@ -87,12 +89,21 @@ def _is_replayed(rows: Floats) -> NDArray[np.bool_]:
 
 
 def _by_person(
-    profile: Profile, speech: Sequence[SpeechBlock], rows: Floats, labels: Labels
+    profile: Profile,
+    speech: Sequence[SpeechBlock],
+    rows: Floats,
+    labels: Labels,
+    agents: Gallery | None,
 ) -> Labels:
     """Joins each group to the larger one that sounds most like it, unless that is someone else.
 
-    People are numbered by their largest groups, the largest first.
+    What is surely a known agent's never joins what is not. People are numbered by their largest
+    groups, the largest first.
     """
+
+    def is_agent(voice: RecordedVoice) -> bool:
+        return bool(agents and agents.nearest(voice.probe)[1].llr > profile.tuning.sure_nats)
+
     people: list[tuple[RecordedVoice, Floats]] = []
     person_of = np.zeros(labels.max() + 1, np.int64)
     for label in np.argsort(-np.bincount(labels, rows[:, 0])):
@@ -104,7 +115,9 @@ def _by_person(
             quick = profile.comparer.llrs(np.tile(traits, (len(people), 1)), earlier)
             nearest = int(quick.argmin())
             turns = sum(key == label for key, _ in groupby(labels))
-            if _is_one_person(profile, voice, people[nearest][0], float(quick[nearest]), turns):
+            other = people[nearest][0]
+            is_alike = _is_one_person(profile, voice, other, float(quick[nearest]), turns)
+            if is_alike and (is_agent(other) or not is_agent(voice)):
                 person_of[label] = nearest
                 continue
         people.append((voice, traits))

@@ -73,7 +73,9 @@ class Tracker:
         self.change = self._likeliest_change()
         if self._look_closer():
             self.change = self._likeliest_change()
-        if self.change.nats > 0:
+        # One block is little to found a voice on, unless it is very unlike the rest.
+        is_slight = self.change.blocks == 1 and self.change.to is None
+        if self.change.nats > (self._tuning.sure_nats if is_slight else 0):
             self._move(self.change)
             self.change = self._likeliest_change()
         self._merge()
@@ -114,15 +116,15 @@ class Tracker:
         earlier = [rest, *(np.broadcast_to(other.traits, recent.shape) for other in others)]
         llrs = self._comparer.llrs(np.tile(recent, (len(earlier), 1)), np.concatenate(earlier))
         quick, *from_others = llrs.reshape(len(earlier), -1)
+        # The more turns a voice has taken, the likelier it is to take the next.
+        priors = [self._tuning.newcomer_nats, *(math.log(other.turns) for other in others)]
         leave = quick + [entry.change_nats + entry.correction_nats for entry in run]
-        to_new = leave + self._tuning.newcomer_nats
-        if len(run) < len(self.entries) or rest[-1, 0] < 1e-3:
+        if rest[-1, 0] < 1e-3:  # the run is all that the voice has said, which is `_merge`'s case
+            leave[-1] = -math.inf
+        elif len(run) < len(self.entries) and run[-1].change_nats < 0:
             # A change before the whole run is granted already, and only its voice is in question.
-            leave[-1] -= run[-1].change_nats
-            to_new[-1] -= run[-1].change_nats
-            if rest[-1, 0] < 1e-3:  # the run is all that the voice has said
-                leave[-1], to_new[-1] = -math.inf, -math.inf
-        nats = np.array([to_new, *(leave - unlike for unlike in from_others)])
+            leave[-1] -= run[-1].change_nats + math.log(max(1, present.turns - 1))
+        nats = np.array([leave, *(leave - unlike for unlike in from_others)]) + np.c_[priors]
         target, last = divmod(int(nats.argmax()), len(run))
         to = others[target - 1] if target else None
         return Change(float(nats[target, last]), last + 1, to, float(quick[last]))
@@ -159,6 +161,7 @@ class Tracker:
             if entry.chunk and entry.chunk.first < moved[-1].number <= entry.chunk.last:
                 present.set_chunk(entry, None)  # it heard both voices
         to = change.to or self._new_voice(len(present.traits))
+        to.turns += to is change.to
         for entry in moved:
             present.add(entry, -1)
             to.add(entry)
@@ -174,9 +177,10 @@ class Tracker:
             return
         earlier = np.array([other.traits for other in others])
         unlike = self._comparer.llrs(np.tile(present.traits, (len(others), 1)), earlier)
-        if unlike.min() < 0:
+        if unlike.min() < self._tuning.doubt_nats:
             kept = others[int(unlike.argmin())]
             kept.absorb(present)
+            kept.turns += present.turns
             kept.spoken_s += present.spoken_s
             kept.embedded_at_s += present.embedded_at_s
             present.spoken_s = 0

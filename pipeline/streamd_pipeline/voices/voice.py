@@ -45,6 +45,12 @@ class Voice:
         """All of its speech, of which the sums forget the oldest."""
         self.embedded_at_s = 0.0
         """What `spoken_s` was when the large network last heard it."""
+        self.turns = 1
+        """How often it has begun to speak."""
+        self.since_s = 0.0
+        """When it last took over from another caller."""
+        self.echo_nats = math.inf
+        """The log odds that it was echo when it last spoke."""
         self.agent_nats = -math.inf
         """The log odds that it is a known agent or prompt, for whoever knows of those to set."""
 
