@@ -8,11 +8,14 @@ conversation      ten-minute calls from dev: short replies, silences, and an ech
 loop              impostors who play one to three seconds over and over
 GROUP-one-line    voices of a group that training left out, enrolled and calling on the same line
 GROUP-two-lines   the same, on different lines
+shared-KIND       dev's voices with one distortion in both the enrolment and the call (needs sox)
+softer-N-dB       dev's takeovers on the same line, by someone so much softer
 """
 
 import argparse
 import csv
 import random
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +32,15 @@ from streamd_pipeline.units import SAMPLE_RATE, to_float, to_pcm
 from streamd_pipeline.voiceprints.enrolment import TooLittleSpeech, enrolment_speech
 
 LINES, LONG_CALLS, CLAIMS_EACH = 4, 40, 12
+DISTORTIONS = {
+    "wrong-rate": "speed 0.5",
+    "higher": "pitch 500",
+    "lower": "speed 0.8",
+    "narrow": "sinc -3000",
+    "overdriven": "overdrive 30",
+    "hall": "reverb 95",
+    "backwards": "reverse",
+}
 
 
 class Lists:
@@ -40,9 +52,10 @@ class Lists:
         soundfile.write(self._out / f"{name}.flac", pcm, SAMPLE_RATE)
         return f"{name}.flac"
 
-    def add(self, name, enroll, call, is_genuine):
-        rows = self._rows.setdefault(name, [("trial", "enroll", "call", "truth")])
-        rows.append((len(rows), enroll, call, "genuine" if is_genuine else "impostor"))
+    def add(self, name, enroll, call, is_genuine, change_s=""):
+        rows = self._rows.setdefault(name, [("trial", "enroll", "call", "truth", "change_s")])
+        truth = "takeover" if change_s else "genuine" if is_genuine else "impostor"
+        rows.append((len(rows), enroll, call, truth, change_s))
 
     def write(self):
         for name, rows in self._rows.items():
@@ -123,6 +136,39 @@ def unheard(lists, corpus, group, rng):
                 lists.add(f"{group}-{name}", enrolments[claimed, other], call, claimed == number)
 
 
+def shared_distortions(lists, corpus):
+    """Sixteen women and sixteen men; each claims to be themselves and eight others."""
+    own = {}
+    for entry in read_recordings(corpus / "dev"):
+        own.setdefault((entry.sex, entry.speaker), {}).setdefault(entry.session, entry)
+    pairs = [list(own[key].values())[:2] for key in sorted(own) if len(own[key]) > 1]
+    for kind, effect in DISTORTIONS.items():
+        for group in (pairs[:16], pairs[-16:]):
+            files = [[distorted(lists, entry, kind, effect) for entry in pair] for pair in group]
+            for number, (_, call) in enumerate(files):
+                for step in range(9):
+                    lists.add(f"shared-{kind}", files[number - step][0], call, step == 0)
+
+
+def distorted(lists, entry, kind, effect):
+    raw = ["-t", "s16", "-r", str(SAMPLE_RATE), "-c", "1", "-"]
+    data = read_clip(entry.clip)[: 20 * SAMPLE_RATE].tobytes()
+    command = ["sox", "-V0", "-D", *raw, *raw, *effect.split()]
+    changed = subprocess.run(command, input=data, capture_output=True, check=True).stdout
+    return lists.save(f"{kind}-{entry.speaker}-{entry.session}", np.frombuffer(changed, np.int16))
+
+
+def softer_takeovers(lists, corpus):
+    lines = {entry.clip[0].path: entry.line for entry in read_recordings(corpus / "dev")}
+    trials = [t for t in read_trials(corpus / "dev/calls.tsv") if t.truth == "takeover"]
+    for trial in [t for t in trials if len({lines[part.path] for part in t.call}) == 1][:60]:
+        before, after = (to_float(read_clip((part,))) for part in trial.call)
+        for db in (6, 12, 18):
+            pcm = to_pcm(np.concatenate([before, after * 10 ** (-db / 20)]))
+            call, enroll = lists.save(f"softer-{db}-{trial.name}", pcm), trial.enroll[0].path
+            lists.add(f"softer-{db}-dB", f"{enroll}@0-30", call, False, trial.change_s)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
@@ -134,6 +180,8 @@ def main():
     long_calls(lists, corpus, rng)
     for group in options.unheard:
         unheard(lists, corpus, group, rng)
+    shared_distortions(lists, corpus)
+    softer_takeovers(lists, corpus)
     lists.write()
 
 

@@ -1,22 +1,25 @@
 """The accurate profile, with a stand-in for its network and a stand-in for the hub."""
 
 import hashlib
+import shutil
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import numpy as np
 import pytest
 import soxr
 
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
 from streamd.models import hub, load_profile, profile_name
+from streamd.models.formats import upgraded
 from streamd.offline.calibrate import calibrate_site
 from streamd_pipeline.scoring.networks import LargeNetwork
 from streamd_pipeline.units import seconds
 from streamd_pipeline.voiceprints.enrolment import enrol, enrolment_speech
-from support import SPEAKERS, network, short_folder, states, verdicts, voice, write
+from support import ROOT, SPEAKERS, network, short_folder, states, verdicts, voice, write
 
 
 @pytest.fixture(scope="module")
@@ -47,10 +50,26 @@ def test_another_network_works_after_calibration_and_is_seldom_asked(site, monke
 
     monkeypatch.setattr(LargeNetwork, "embed", counted)
     assert profile.name == "accurate"
-    assert verdicts(states(profile, voiceprint, voice("allison-enrol", 0, 15))) == ["accept"]
+    assert verdicts(states(profile, voiceprint, voice("allison-call", 30, 45))) == ["accept"]
     asked.clear()
     assert verdicts(states(profile, voiceprint, voice("carlo"))) == ["reject"]
     assert 0 < sum(asked) < 45 / 2
+
+
+def test_a_calibration_from_the_first_release_still_decides_as_it_did(home, tmp_path):
+    shutil.copytree(ROOT / "tests/format-1/models", home / "models")
+    (tmp_path / "other.onnx").write_bytes(network(0))
+    profile = load_profile(Settings(model=str(tmp_path / "other.onnx")))
+    voiceprint = enrol(profile, enrolment_speech(profile, [voice("allison-enrol")]))
+    released = {"allison-call": 9.4, "june": -9.6, "carlo": -19.0, "ivrvoice": -11.3}
+    for name, llr in released.items():
+        found = states(profile, voiceprint, voice(name, 0, 30))
+        assert verdicts(found) == ["accept" if llr > 0 else "reject"]
+        assert found[-1].llr == pytest.approx(llr, rel=0.2)
+    assert {"small_prior", "site"} < profile.parts.keys()
+    parts = {**profile.parts, "format": {"version": np.array(99)}}
+    with pytest.raises(ValueError, match="format 99"):
+        upgraded(parts)
 
 
 def test_a_network_is_known_by_its_answers_and_not_by_its_bytes(site, tmp_path):

@@ -74,24 +74,27 @@ def test_every_shipped_profile_tells_the_voices_apart(name):
     profile = load_profile(Settings(profile=name))
     voiceprint = enrol(profile, enrolment_speech(profile, [voice("allison-enrol")]))
     genuine = states(profile, voiceprint, voice("allison-call", 0, 30))
-    assert "reject" not in verdicts(genuine)
+    assert verdicts(genuine) == ["accept"]
     for other in ("june", "carlo", "ivrvoice"):
         impostor = states(profile, voiceprint, voice(other, 0, 30))
         assert "accept" not in verdicts(impostor)
         assert impostor[-1].llr < genuine[-1].llr
+        if (name, other) == ("embedded", "carlo"):  # the papers' systems seldom reject
+            assert verdicts(impostor) == ["reject"]
 
 
 def test_a_takeover_is_rejected_within_seconds(profile, allison):
     found = states(profile, allison, CUSTOMER, THIEF)
     assert verdicts(found) == ["accept", "reject"]
     assert max(state.audio_s for state in found if state.decision == "accept") < 12 + 3
-    assert min(state.audio_s for state in found if state.decision == "reject") < 12 + 7
+    assert min(state.audio_s for state in found if state.decision == "reject") < 12 + 5
     last = found[-1]
     assert (last.reason, last.alarms.speaker_changes, last.alarms.ever_rejected) == (
         "speaker_changed",
         1,
         True,
     )
+    assert last.speaker_changed_s == pytest.approx(12, abs=0.75)
 
 
 @pytest.mark.parametrize("name", ["june", "ivrvoice"])
@@ -157,6 +160,15 @@ def test_a_late_or_changed_claim_is_scored_on_the_present_speaker(profile, allis
     assert call.claim(allison).decision == "accept"
     assert call.claim(carlo).decision != "accept"
     assert call.claim(Reason.NOT_ENROLLED).reason == "not_enrolled"
+
+
+def test_the_true_speaker_is_accepted_after_five_wrong_claims(profile, allison, carlo):
+    call = Call(profile, Policy())
+    for piece in np.split(voice("carlo", 25, 35), 5):
+        call.claim(allison)
+        assert "accept" not in verdicts(call.push(piece))
+    call.claim(carlo)
+    assert call.push(voice("carlo", 35, 45))[-1].decision == "accept"
 
 
 def test_a_long_impostor_call_does_not_drift(profile, allison):

@@ -6,7 +6,8 @@ import pytest
 from streamd.base.settings import Settings
 from streamd.models import load_profile
 from streamd_pipeline.evidence.gallery import Gallery
-from streamd_pipeline.units import SAMPLE_RATE, seconds
+from streamd_pipeline.training.faults import echo_of
+from streamd_pipeline.units import SAMPLE_RATE, seconds, to_float
 from streamd_pipeline.voiceprints import screening
 from streamd_pipeline.voiceprints.enrolment import (
     LONGEST_S,
@@ -107,11 +108,16 @@ def test_many_short_recordings_add_up(profile):
 
 
 def test_echo_is_left_out_but_a_soft_voice_that_goes_on_alone_is_no_echo(profile):
-    soft = at_level_of(JUNE, CARLO, -14)
+    soft = at_level_of(JUNE, echo_of(to_float(CARLO), np.random.default_rng(0)), -14)
     pcm, is_agent = conversation(JUNE, soft)
     assert agent_share(*taken(profile, pcm), is_agent) < 0.05
     with pytest.raises(TwoVoices):
         taken(profile, join(JUNE, soft))
+
+
+def test_a_soft_customer_is_not_the_echo_of_an_unknown_agent(profile):
+    with pytest.raises(TwoVoices):
+        taken(profile, conversation(at_level_of(CARLO, JUNE, -10), CARLO)[0])
 
 
 def test_a_soft_customer_is_not_the_echo_of_a_known_agent(profile, carlo):

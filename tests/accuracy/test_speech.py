@@ -2,10 +2,19 @@
 
 import numpy as np
 import pytest
+import soxr
+from scipy.signal import ellip, sosfilt
 
+from streamd_pipeline.decision.state import Reason
 from streamd_pipeline.training.sounds import music
-from streamd_pipeline.units import SAMPLE_RATE, seconds, to_pcm
-from streamd_pipeline.voiceprints.enrolment import LONGEST_S, TooLittleSpeech, enrolment_speech
+from streamd_pipeline.units import SAMPLE_RATE, seconds, to_float, to_pcm
+from streamd_pipeline.voiceprints.enrolment import (
+    LONGEST_S,
+    TooLittleSpeech,
+    UnusableAudio,
+    enrol,
+    enrolment_speech,
+)
 from support import SPEAKERS, hiss, join, silence, states, tone, verdicts, voice
 
 KEYS = [(697, 1209), (770, 1336), (852, 1477), (941, 1336), (697, 1477)]
@@ -57,6 +66,58 @@ def test_the_agents_echo_is_not_the_caller(profile, allison):
     found = states(profile, allison, echo[:40000], voice("allison-call", 36, 48), echo)
     assert verdicts(found) == ["accept"]
     assert found[-1].reason == "stale"
+
+
+@pytest.mark.parametrize("softer", [2, 4])
+def test_a_softer_voice_that_takes_over_is_not_taken_for_echo(profile, allison, softer):
+    found = states(
+        profile, allison, voice("allison-call", 21, 33), voice("carlo", 16, 36) // softer
+    )
+    assert verdicts(found) == ["accept", "reject"]
+    assert max(state.audio_s for state in found if state.decision == "accept") < 12 + 8
+
+
+@pytest.mark.parametrize("name", SPEAKERS)
+def test_speech_with_nothing_above_3_khz_is_heard(profile, name):
+    whole = voice(name, 0, 12)
+    narrow = to_pcm(
+        sosfilt(ellip(14, 0.5, 90, 3000, fs=SAMPLE_RATE, output="sos"), to_float(whole))
+    )
+    usual, heard = (states(profile, Reason.NO_CLAIM, pcm)[-1].speech_s for pcm in (whole, narrow))
+    assert heard > 0.95 * usual > 9
+
+
+def at_rate(pcm, rate):
+    return soxr.resample(pcm, SAMPLE_RATE, rate)
+
+
+def crowd(start_s):
+    talkers = [voice(name, at, at + 14) for name in SPEAKERS for at in (start_s, start_s + 15)]
+    return to_pcm(np.mean([0.1 * talker / talker.std() for talker in talkers], axis=0))
+
+
+UNUSABLE = {
+    "16 kHz as 8": (lambda at: at_rate(voice("june", at, at + 8), 16000), "sample rate"),
+    "4 kHz as 8": (lambda at: at_rate(voice("carlo", at, at + 30), 4000), "sample rate"),
+    "a crowd": (crowd, "several people"),
+}
+
+
+@pytest.mark.parametrize("name", UNUSABLE)
+def test_unusable_speech_is_not_enrolled_and_is_no_evidence(profile, name):
+    make, cause = UNUSABLE[name]
+    with pytest.raises(UnusableAudio, match=cause):
+        enrolment_speech(profile, [make(0)])
+    found = states(profile, enrol(profile, make(0)), make(8))  # as an earlier release let one be
+    assert (verdicts(found), found[-1].reason, found[-1].llr) == ([], "unusable_audio", 0)
+    assert cause in found[-1].fault
+
+
+def test_unusable_speech_does_not_keep_an_accept_alive(profile, allison):
+    found = states(
+        profile, allison, voice("allison-call", 21, 33), at_rate(voice("june", 0, 8), 16000)
+    )
+    assert (verdicts(found), found[-1].reason) == (["accept"], "unusable_audio")
 
 
 def test_soft_words_do_not_let_the_echo_in(profile):

@@ -4,14 +4,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import soxr
-from streamd_pipeline.calibration.levels import Strays
 
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
 from streamd.models import SHIPPED, load_profile, read_parts
 from streamd.offline.codecs import telephone_codecs
+from streamd_pipeline.calibration.thresholds import Peaks, table
 from streamd_pipeline.decision.thresholds import SHARES
 from streamd_pipeline.frontend.blocks import blocks_of
+from streamd_pipeline.frontend.detector import OUTPUTS
 from streamd_pipeline.frontend.onnx import Network
 from streamd_pipeline.training.lines import Simulator
 from streamd_pipeline.units import to_float
@@ -107,15 +108,35 @@ def test_the_networks_train_resume_and_export(simulator, monkeypatch):
     detector = train_speech_detector(simulator.voices, [], simulator, **options)
     for block in blocks_of(voice("june", 1, 1.7)):  # a whole block and a short one
         assert np.isfinite(Network(model)(block.bands)).sum() == 192
-        assert np.isfinite(Network(detector)(block.bands)).sum() == 1
+        assert np.isfinite(Network(detector)(block.bands)).sum() == OUTPUTS
 
 
 def test_few_calls_give_a_cautious_threshold():
-    levels = list(np.random.default_rng(0).exponential(size=20000))
-    many, few = (Strays(levels, set(range(pairs))).table(1) for pairs in (20000, 10))
+    def impostors(levels, people):
+        pairs = np.random.default_rng(1).integers(people, size=(len(levels), 2)).astype(str)
+        return [Peaks(level, 0, 0, *pair) for level, pair in zip(levels, pairs, strict=True)]
+
+    levels = np.random.default_rng(0).exponential(size=20000)
+    many, few = (table(impostors(levels, people), "accept", 1, 0.5) for people in (2000, 4))
     np.testing.assert_allclose(many, -np.log(SHARES), atol=0.2)
     np.testing.assert_allclose(few, -np.log(SHARES), atol=0.1)
-    assert Strays([0.0] * 10, set(range(10))).table(1)[2] > 3
+    assert table(impostors([0.0] * 10, 4), "accept", 1, 0.5)[2] > 3
+
+
+def test_errors_that_hang_on_a_few_speakers_give_a_wider_margin():
+    rng = np.random.default_rng(0)
+    pairs, levels = rng.integers(40, size=(20000, 2)), rng.normal(size=20000)
+    levels += 3 * (pairs < 4).all(1)
+    spread, bunched = (
+        table(
+            [Peaks(level, 0, 0, *map(str, pair)) for level, pair in zip(levels, p, strict=True)],
+            "accept",
+            1,
+            0.9,
+        )
+        for p in (rng.permutation(pairs), pairs)
+    )
+    assert bunched[2] > spread[2] + 0.2
 
 
 def test_unlabelled_calls_of_alike_voices_raise_the_threshold(tmp_path, home, profile):
@@ -138,8 +159,8 @@ def test_a_few_labelled_calls_ease_no_threshold(tmp_path, profile):
     run = streamd("calibrate", speakers_folder(tmp_path))
     assert run.stdout.split()[:3] == ["embedded", "before", "after"]
     assert "genuine rejected" in run.stdout
-    for name, table in load_profile(Settings()).parts["thresholds"].items():
-        assert (table >= profile.parts["thresholds"][name]).all()
+    for name, levels in load_profile(Settings()).parts["thresholds"].items():
+        assert (levels >= profile.parts["thresholds"][name]).all()
     assert "4 speakers" in streamd("calibrate", tmp_path / "june").stderr
 
 

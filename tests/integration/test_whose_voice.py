@@ -134,3 +134,13 @@ def test_another_voice_needs_an_override_to_add_and_new_consent_to_replace(local
     with refused("two_voices"):
         local.enroll("id", JUNE.tobytes(), add=True)
     assert local.enroll("id", JUNE.tobytes(), add=True, override="after surgery") > 25
+
+
+def test_an_import_gives_each_holder_a_row_and_their_own_consent(local, tmp_path):
+    write(tmp_path / "c.wav", CARLO_LATER), write(tmp_path / "a.wav", ALLISON_LATER)
+    rows = "speaker,file,holder,consent\njoint,c.wav,=Carlo,his\njoint,a.wav,,hers\n"
+    (listed := tmp_path / "list.csv").write_text(rows)
+    for expected in ({"enrolled": 2}, {"done before": 2}):
+        assert enrol_all(local, listed, tmp_path / "results.csv", False, None) == expected
+    assert (local.show("joint").consent, local.show("joint", "=Carlo").consent) == ("hers", "his")
+    assert (tmp_path / "results.csv").read_text().endswith(",'=Carlo\n")
