@@ -24,9 +24,9 @@ _ENOUGH_SPEAKERS = 40
 _STRANGERS_TOLERANCE = 2
 """Impostors of an unheard group, most on their victim's line, may pass this many times as often."""
 _ANCHORED_PART = 0.25
-# With thresholds from half of the shipped calibration's speakers, these are about the least at
+# With thresholds from half of the shipped calibration's speakers, this is about the least at
 # which the other half keeps to the allowed shares on average.
-_ACCEPT_CONFIDENCE, _REJECT_CONFIDENCE = 0.9, 0.75
+_CONFIDENCE = 0.9
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ class _CrossValidation:
         return impostors, thresholds.genuine_calls(folds, self._track) if is_labelled else []
 
     def accept_table(self, impostors: Sequence[Peaks]) -> Floats:
-        table = thresholds.table(impostors, "accept", 1, _ACCEPT_CONFIDENCE)
+        table = thresholds.table(impostors, "accept", 1, _CONFIDENCE)
         if strangers := thresholds.impostor_calls(self.stranger_folds(), self._track):
             return np.maximum(
                 table, thresholds.table(strangers, "accept", _STRANGERS_TOLERANCE, 0.5)
@@ -169,11 +169,11 @@ class _CrossValidation:
 
     def reject_tables(self, genuine: Sequence[Peaks]) -> dict[str, Floats]:
         """The two kinds of wrong reject share what is allowed."""
-        first = thresholds.table(genuine, "reject", 1 - _ANCHORED_PART, _REJECT_CONFIDENCE)
-        anchored = thresholds.table(genuine, "reject_anchored", _ANCHORED_PART, _REJECT_CONFIDENCE)
+        first = thresholds.table(genuine, "reject", 1 - _ANCHORED_PART, _CONFIDENCE)
+        anchored = thresholds.table(genuine, "reject_anchored", _ANCHORED_PART, _CONFIDENCE)
         if moved := thresholds.line_changes(self.folds(), self._track):
             anchored = np.maximum(
-                anchored, thresholds.table(moved, "reject_anchored", 1, _REJECT_CONFIDENCE)
+                anchored, thresholds.table(moved, "reject_anchored", 1, _CONFIDENCE)
             )
         return {"reject": first, "reject_anchored": anchored}
 
