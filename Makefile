@@ -8,7 +8,7 @@ demo: .venv/run
 
 # More processes than cores, since many tests wait for calls in real time.
 test: .venv/test
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 4 --dist worksteal
 
 # mypy follows the training code into PyTorch, so this one installs it.
 lint: .venv/lint

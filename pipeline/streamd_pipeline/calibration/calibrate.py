@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from streamd_pipeline.decision.state import Policy
 from streamd_pipeline.decision.thresholds import Thresholds
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.fusion import average
+from streamd_pipeline.scoring.networks import LargeNetwork
 from streamd_pipeline.training.corpus import Track
 from streamd_pipeline.units import Arrays, Floats
 
@@ -27,6 +29,8 @@ _ANCHORED_PART = 0.25
 # With thresholds from half of the shipped calibration's speakers, this is about the least at
 # which the other half keeps to the allowed shares on average.
 _CONFIDENCE = 0.9
+_WEAK_CONFIDENCE = 0.75
+"""For the rejects of the weaker profiles, which would otherwise miss even the other sex."""
 
 
 @dataclass(frozen=True)
@@ -169,12 +173,12 @@ class _CrossValidation:
 
     def reject_tables(self, genuine: Sequence[Peaks]) -> dict[str, Floats]:
         """The two kinds of wrong reject share what is allowed."""
-        first = thresholds.table(genuine, "reject", 1 - _ANCHORED_PART, _CONFIDENCE)
-        anchored = thresholds.table(genuine, "reject_anchored", _ANCHORED_PART, _CONFIDENCE)
+        is_strong = LargeNetwork.name in self._profile.networks
+        table = partial(thresholds.table, confidence=_CONFIDENCE if is_strong else _WEAK_CONFIDENCE)
+        first = table(genuine, "reject", 1 - _ANCHORED_PART)
+        anchored = table(genuine, "reject_anchored", _ANCHORED_PART)
         if moved := thresholds.line_changes(self.folds(), self._track):
-            anchored = np.maximum(
-                anchored, thresholds.table(moved, "reject_anchored", 1, _CONFIDENCE)
-            )
+            anchored = np.maximum(anchored, table(moved, "reject_anchored", 1))
         return {"reject": first, "reject_anchored": anchored}
 
     def _all(self) -> tuple[list[Fold], np.random.Generator, Track]:

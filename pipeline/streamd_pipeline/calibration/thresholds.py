@@ -17,7 +17,7 @@ from streamd_pipeline.scoring.speech import SpeechBlock
 from streamd_pipeline.training.corpus import Track
 from streamd_pipeline.units import Floats
 
-_IMPOSTOR_CALLS, _GENUINE_CALLS, _LINE_CHANGES = 3000, 1200, 500
+_IMPOSTOR_CALLS, _GENUINE_CALLS, _LINE_CHANGES = 3000, 3000, 500
 _BEFORE_CHANGE_BLOCKS, _AFTER_CHANGE_BLOCKS = 36, 48
 _DRAWS, _FEWEST_PAIRS = 200, 4
 _LOWEST_NATS = 0.5
