@@ -68,6 +68,9 @@ class Profile:
     def extractor(self, speech_gate: bool = True) -> Extractor:
         return Extractor(self.scorers, self.detector if speech_gate else None)
 
+    @cached_property
+    def closer_look(self) -> Fusion | None:
+        return Fusion(self.parts["closer_look"]) if "closer_look" in self.parts else None
+
     def tracker(self) -> Tracker:
-        closer_look = Fusion(self.parts["closer_look"]) if "closer_look" in self.parts else None
-        return Tracker(self.scorers, self.comparer, closer_look, self.tuning)
+        return Tracker(self.scorers, self.comparer, self.closer_look, self.tuning)

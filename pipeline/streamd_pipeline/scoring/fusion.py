@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numba import njit
 
 from streamd_pipeline.units import Arrays, Floats
 
@@ -16,9 +17,9 @@ class Fusion:
 
     def __init__(self, arrays: Arrays) -> None:
         self.names: list[str] = arrays["names"].tolist()
-        self._low, self._high = arrays["low"], arrays["high"]
+        self._low, self._high = (arrays[name].astype(float) for name in ("low", "high"))
         # Of each member's columns, the first is the sum and the others are the units.
-        self._weights, self._offsets = arrays["weights"], arrays["offsets"]
+        self._weights, self._offsets = np.ascontiguousarray(arrays["weights"]), arrays["offsets"]
         self._gains, self._scales = (np.atleast_2d(arrays[name]) for name in ("gains", "scales"))
 
     def highest(self, name: str) -> float:
@@ -33,12 +34,28 @@ class Fusion:
 
     def llrs(self, rows: Floats) -> Floats:
         """For rows of inputs in the order of `names`. Each is held to the range that was fitted."""
-        sums = np.minimum(np.maximum(rows, self._low), self._high) @ self._weights + self._offsets
-        sums = sums.reshape(len(rows), len(self._gains), -1)
-        units = np.tanh(sums[..., 1:])
-        scales, shifts = (np.vecdot(units, by) for by in (self._scales, self._gains))
-        llrs: Floats = (sums[..., 0] * np.exp(scales) + shifts).sum(1) / len(self._gains)
-        return llrs
+        held = np.minimum(np.maximum(rows, self._low), self._high)
+        return _llrs(held, self._weights, self._offsets, self._gains, self._scales)
+
+
+@njit(cache=True, nogil=True)
+def _llrs(rows: Floats, weights: Floats, offsets: Floats, gains: Floats, scales: Floats) -> Floats:
+    members, units = gains.shape
+    llrs, sums = np.zeros(len(rows)), np.empty(len(offsets))
+    for place, row in enumerate(rows):
+        sums[:] = offsets
+        for index, value in enumerate(row):
+            for column in range(len(sums)):
+                sums[column] += value * weights[index, column]
+        for member in range(members):
+            own, scale, shift = sums[member * (1 + units) :], 0.0, 0.0
+            for unit in range(units):
+                square = np.exp(-2 * abs(own[1 + unit]))  # tanh by way of exp is much faster
+                output = math.copysign((1 - square) / (1 + square), own[1 + unit])
+                scale += output * scales[member, unit]
+                shift += output * gains[member, unit]
+            llrs[place] += (own[0] * np.exp(scale) + shift) / members
+    return llrs
 
 
 def average(fusions: Sequence[Arrays]) -> Arrays:

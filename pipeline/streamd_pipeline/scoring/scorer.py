@@ -44,7 +44,7 @@ class Scorer(ABC):
 
     def add(self, sums: Floats, observation: Any, weight: float) -> None:
         """In place. A weight of -1 takes an observation out again."""
-        sums += weight * observation
+        sums += observation if weight == 1 else weight * observation
 
     def sums_of(self, observations: Sequence[Any]) -> Floats:
         sums = np.zeros(self.sums_size, np.float32)

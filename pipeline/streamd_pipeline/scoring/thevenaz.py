@@ -60,7 +60,7 @@ class Thevenaz(Scorer):
         return observe
 
     def add(self, sums: Floats, observation: Cepstra, weight: float) -> None:
-        sums += weight * observation.sums
+        super().add(sums, observation.sums, weight)
 
     def enrol_sums(self, sums: Floats) -> Arrays:
         return {"sums": sums.copy()}

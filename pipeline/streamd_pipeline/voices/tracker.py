@@ -8,10 +8,11 @@ reading is likelier than the present one, the blocks move.
 import math
 from collections import deque
 from collections.abc import Mapping
-from itertools import count, takewhile
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from streamd_pipeline.scoring.claim import Claim
 from streamd_pipeline.scoring.fusion import Fusion
@@ -19,7 +20,7 @@ from streamd_pipeline.scoring.networks import LargeNetwork
 from streamd_pipeline.scoring.scorer import Scorer
 from streamd_pipeline.scoring.speech import SpeechBlock, Sums, sums_of
 from streamd_pipeline.tuning import Tuning
-from streamd_pipeline.units import CHUNK_BLOCKS, MEMORY_S
+from streamd_pipeline.units import CHUNK_BLOCKS, MEMORY_S, Floats
 from streamd_pipeline.voices.comparison import Comparer
 from streamd_pipeline.voices.voice import Chunk, Entry, Voice
 
@@ -90,8 +91,12 @@ class Tracker:
     @property
     def run(self) -> list[Entry]:
         """What the present voice has said since another spoke, the latest block first."""
-        present = self.voices[-1]
-        return list(takewhile(lambda entry: entry.voice is present, reversed(self.entries)))
+        run = []
+        for entry in reversed(self.entries):
+            if entry.voice is not self.voices[-1]:
+                break
+            run.append(entry)
+        return run
 
     def embed(self, voice: Voice, most_chunks: int = 1) -> bool:
         """Has the large network hear the voice's latest blocks. False if there are none new."""
@@ -111,32 +116,37 @@ class Tracker:
     def _likeliest_change(self) -> Change:
         *others, present = self.voices
         run = self.run
-        recent = np.cumsum([entry.traits for entry in run], axis=0)
-        rest = present.traits - recent
-        earlier = [rest, *(np.broadcast_to(other.traits, recent.shape) for other in others)]
-        llrs = self._comparer.llrs(np.tile(recent, (len(earlier), 1)), np.concatenate(earlier))
-        quick, *from_others = llrs.reshape(len(earlier), -1)
+        rows = np.array(
+            [entry.traits for entry in run] + [voice.traits for voice in (present, *others)]
+        )
+        recent, earlier = _pairs(rows, len(run))
+        llrs = self._comparer.llrs(recent, earlier).reshape(-1, len(run))
+        quick = llrs[0].copy()
         # The more turns a voice has taken, the likelier it is to take the next.
         priors = [self._tuning.newcomer_nats, *(math.log(other.turns) for other in others)]
         leave = quick + [entry.change_nats + entry.correction_nats for entry in run]
-        if rest[-1, 0] < 1e-3:  # the run is all that the voice has said, which is `_merge`'s case
+        if (
+            earlier[len(run) - 1, 0] < 1e-3
+        ):  # the run is all that the voice has said, which is `_merge`'s case
             leave[-1] = -math.inf
         elif len(run) < len(self.entries) and run[-1].change_nats < 0:
             # A change before the whole run is granted already, and only its voice is in question.
             leave[-1] -= run[-1].change_nats + math.log(max(1, present.turns - 1))
-        nats = np.array([leave, *(leave - unlike for unlike in from_others)]) + np.c_[priors]
+        llrs[0] = 0  # the others are ratios against a new voice
+        nats = leave - llrs + np.array(priors)[:, None]
         target, last = divmod(int(nats.argmax()), len(run))
         to = others[target - 1] if target else None
         return Change(float(nats[target, last]), last + 1, to, float(quick[last]))
 
     def _look_closer(self) -> bool:
         """A look-alike on the same line gives the traits only a hint, so all scorers are asked."""
-        change, present, run = self.change, self.voices[-1], self.run
+        change, present = self.change, self.voices[-1]
         is_open = (
             self._tuning.check_nats < change.nats < -self._tuning.doubt_nats and change.blocks > 1
         )
-        if not self._closer_look or not is_open or run[0].number <= self._checked + 1:
+        if not self._closer_look or not is_open or self.entries[-1].number <= self._checked + 1:
             return False
+        run = self.run
         latest = run[change.blocks - 1 :: -1]
         rest = present.sums.copy()
         for entry in self.entries_of(present):
@@ -192,6 +202,34 @@ class Tracker:
     def _new_voice(self, traits_size: int) -> Voice:
         self.voices.append(Voice(next(self._numbers), self._scorers, traits_size))
         return self.voices[-1]
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _pairs(rows: Floats, blocks: int) -> tuple[Floats, Floats]:
+    """The traits of the last block, the last two and so on, beside those of each voice in turn.
+
+    `rows` has so many blocks, the latest first, then their own voice, then the other voices. From
+    their own, they are left out.
+    """
+    voices, width = len(rows) - blocks, rows.shape[1]
+    recent = np.empty((voices * blocks, width), np.float32)
+    earlier = np.empty_like(recent)
+    for voice in range(voices):
+        total, whole, own = (
+            np.zeros(width, np.float32),
+            rows[blocks + voice],
+            np.float32(voice == 0),
+        )
+        for count in range(blocks):
+            row, new, old = (
+                rows[count],
+                recent[voice * blocks + count],
+                earlier[voice * blocks + count],
+            )
+            for axis in range(width):
+                total[axis] += row[axis]
+                new[axis], old[axis] = total[axis], whole[axis] - own * total[axis]
+    return recent, earlier
 
 
 def closer_inputs(

@@ -56,7 +56,7 @@ class Voice:
 
     def add(self, entry: Entry, weight: float = 1) -> None:
         self.sums.add(entry.block, weight)
-        self.traits += weight * entry.traits
+        self.traits += entry.traits if weight == 1 else weight * entry.traits
         self.spoken_s = round(self.spoken_s + weight * entry.block.seconds, 6)
         if entry.chunk:
             self.sums.add_embedding(entry.chunk.embedding, weight * entry.block.seconds)
