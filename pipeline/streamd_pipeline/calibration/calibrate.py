@@ -26,11 +26,12 @@ _ENOUGH_SPEAKERS = 40
 _STRANGERS_TOLERANCE = 2
 """Impostors of an unheard group, most on their victim's line, may pass this many times as often."""
 _ANCHORED_PART = 0.25
-# With thresholds from half of the shipped calibration's speakers, this is about the least at
-# which the other half keeps to the allowed shares on average.
 _CONFIDENCE = 0.9
-_WEAK_CONFIDENCE = 0.75
-"""For the rejects of the weaker profiles, which would otherwise miss even the other sex."""
+"""With thresholds from half of the shipped calibration's speakers, this is about the least at which
+the other half keeps to the allowed shares on average."""
+# Without the large network, unheard accents and shared distortions need a stricter accept, and that
+# confidence in a reject would miss even the other sex.
+_WEAK_ACCEPT_PART, _WEAK_REJECT_CONFIDENCE = 0.75, 0.75
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ class _CrossValidation:
     ) -> None:
         self._profile, self._samples, self._strangers = profile, samples, strangers
         self.rng, self._track = rng, track
+        self._is_weak = LargeNetwork.name not in profile.networks
         self.speakers = sorted({sample.speaker for sample in samples})
         # Too few speakers stay together. The LPC methods have no back end to keep them from.
         most = _FOLDS if len(profile.scorers) > 1 else 1
@@ -164,7 +166,8 @@ class _CrossValidation:
         return impostors, thresholds.genuine_calls(folds, self._track) if is_labelled else []
 
     def accept_table(self, impostors: Sequence[Peaks]) -> Floats:
-        table = thresholds.table(impostors, "accept", 1, _CONFIDENCE)
+        part = _WEAK_ACCEPT_PART if self._is_weak else 1
+        table = thresholds.table(impostors, "accept", part, _CONFIDENCE)
         if strangers := thresholds.impostor_calls(self.stranger_folds(), self._track):
             return np.maximum(
                 table, thresholds.table(strangers, "accept", _STRANGERS_TOLERANCE, 0.5)
@@ -173,8 +176,8 @@ class _CrossValidation:
 
     def reject_tables(self, genuine: Sequence[Peaks]) -> dict[str, Floats]:
         """The two kinds of wrong reject share what is allowed."""
-        is_strong = LargeNetwork.name in self._profile.networks
-        table = partial(thresholds.table, confidence=_CONFIDENCE if is_strong else _WEAK_CONFIDENCE)
+        confidence = _WEAK_REJECT_CONFIDENCE if self._is_weak else _CONFIDENCE
+        table = partial(thresholds.table, confidence=confidence)
         first = table(genuine, "reject", 1 - _ANCHORED_PART)
         anchored = table(genuine, "reject_anchored", _ANCHORED_PART)
         if moved := thresholds.line_changes(self.folds(), self._track):

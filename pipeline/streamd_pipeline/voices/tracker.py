@@ -215,17 +215,11 @@ def _pairs(rows: Floats, blocks: int) -> tuple[Floats, Floats]:
     recent = np.empty((voices * blocks, width), np.float32)
     earlier = np.empty_like(recent)
     for voice in range(voices):
-        total, whole, own = (
-            np.zeros(width, np.float32),
-            rows[blocks + voice],
-            np.float32(voice == 0),
-        )
-        for count in range(blocks):
-            row, new, old = (
-                rows[count],
-                recent[voice * blocks + count],
-                earlier[voice * blocks + count],
-            )
+        total, whole = np.zeros(width, np.float32), rows[blocks + voice]
+        own = np.float32(voice == 0)
+        for back in range(blocks):
+            row, pair = rows[back], voice * blocks + back
+            new, old = recent[pair], earlier[pair]
             for axis in range(width):
                 total[axis] += row[axis]
                 new[axis], old[axis] = total[axis], whole[axis] - own * total[axis]
