@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from streamd_pipeline.frontend.lpc import lpc_cepstra
-from streamd_pipeline.frontend.spectrum import level_db, network_bands, power_spectra
+from streamd_pipeline.frontend.spectrum import BIN_HZ, level_db, network_bands, power_spectra
 from streamd_pipeline.units import (
     BLOCK_SAMPLES,
     FRAME_SAMPLES,
@@ -14,10 +14,13 @@ from streamd_pipeline.units import (
     Pcm,
     seconds,
     to_float,
+    to_pcm,
 )
 
 OVERLAP_SAMPLES = FRAME_SAMPLES - HOP_SAMPLES
 _SHORTEST_SAMPLES = 12 * HOP_SAMPLES
+_TOP_BINS, _EMPTY_SHARE = slice(*np.searchsorted(BIN_HZ, [3200, 3600])), 2e-6
+_HISS = np.random.default_rng(0).normal(0, 0.02, BLOCK_SAMPLES + OVERLAP_SAMPLES)
 
 
 class Block:
@@ -50,6 +53,19 @@ class Block:
     def peak_db(self) -> float:
         """The level of the loudest frame."""
         return level_db(self.power)
+
+    def with_noise_floor(self) -> "Block":
+        """Where a line passes nothing at all at the top of the band, faint hiss fills it.
+
+        Every line that the models heard had some noise there, and without it a voice is a
+        stranger to them.
+        """
+        if self.power[:, _TOP_BINS].sum() > _EMPTY_SHARE * self.power.sum():
+            return self
+        filled = Block(to_pcm(self.samples + self.samples.std() * _HISS[: len(self.pcm)]))
+        filled.audio, filled.start_sample = self.audio, self.start_sample
+        filled.quality = self.quality
+        return filled
 
     @property
     def seconds(self) -> float:

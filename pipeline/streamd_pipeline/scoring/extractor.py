@@ -155,7 +155,9 @@ def _speech(
     def admit(extractor: Extractor, detected: tuple[Block, Detection]) -> Block | None:
         block, detection = detected
         block.quality = detection.quality
-        return block if extractor.finder.admits(block, detection.speech) else None
+        return (
+            block.with_noise_floor() if extractor.finder.admits(block, detection.speech) else None
+        )
 
     admitted = failures.each(admit, failures.together(detector.each, found))
     return [(extractor, block) for extractor, block in admitted if block]
