@@ -25,7 +25,10 @@ class Call:
 
     def __init__(self, profile: Profile, policy: Policy) -> None:
         self._profile, self._policy = profile, policy
-        self._extractor, self._weigher = profile.extractor(policy.speech_gate), Weigher(profile)
+        self._extractor, self._weigher = (
+            profile.extractor(policy.speech_gate, is_call=True),
+            Weigher(profile),
+        )
         self._judge = Judge(Thresholds.of(profile.parts["thresholds"], policy), profile.tuning)
         self._watch = Watch(self._weigher.tracker)
         self._without_voiceprint: Reason | None = Reason.NO_CLAIM

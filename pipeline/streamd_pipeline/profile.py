@@ -65,8 +65,8 @@ class Profile:
     def tuning(self) -> Tuning:
         return Tuning.of(self.parts["tuning"])
 
-    def extractor(self, speech_gate: bool = True) -> Extractor:
-        return Extractor(self.scorers, self.detector if speech_gate else None)
+    def extractor(self, speech_gate: bool = True, is_call: bool = False) -> Extractor:
+        return Extractor(self.scorers, self.detector if speech_gate else None, is_call)
 
     @cached_property
     def closer_look(self) -> Fusion | None:

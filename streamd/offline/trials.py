@@ -126,5 +126,5 @@ def _hear(
 ) -> list[Result]:
     """The audio is listened to once, whatever it claims."""
     profile, policy = _profile(settings), settings.policy
-    ticks = profile.extractor(policy.speech_gate).ticks(*read_call(clip, channel))
+    ticks = profile.extractor(policy.speech_gate, is_call=True).ticks(*read_call(clip, channel))
     return [judge(profile, policy, name, voiceprint, ticks) for name, voiceprint in claims]

@@ -77,16 +77,26 @@ def test_a_softer_voice_that_takes_over_is_not_taken_for_echo(profile, allison, 
     assert max(state.audio_s for state in found if state.decision == "accept") < 12 + 8
 
 
+def below_3_khz(pcm):
+    return to_pcm(sosfilt(ellip(14, 0.5, 90, 3000, fs=SAMPLE_RATE, output="sos"), to_float(pcm)))
+
+
 @pytest.mark.parametrize("name", SPEAKERS)
 def test_speech_with_nothing_above_3_khz_is_heard(profile, name):
     whole = voice(name, 0, 12)
-    narrow = to_pcm(
-        sosfilt(ellip(14, 0.5, 90, 3000, fs=SAMPLE_RATE, output="sos"), to_float(whole))
-    )
+    narrow = below_3_khz(whole)
     usual, heard = (states(profile, Reason.NO_CLAIM, pcm)[-1].speech_s for pcm in (whole, narrow))
     assert heard > 0.95 * usual > 9
     voiceprint = enrol(profile, enrolment_speech(profile, [voice(name, 0, 25)]))
     assert states(profile, voiceprint, narrow)[-1].llr > 2
+
+
+def test_strangers_who_share_a_narrow_line_are_not_accepted(profile):
+    narrow = {name: below_3_khz(voice(name, 0, 16)) for name in SPEAKERS}
+    for name in SPEAKERS[:2]:
+        voiceprint = enrol(profile, enrolment_speech(profile, [narrow[name]]))
+        for other in set(SPEAKERS) - {name}:
+            assert "accept" not in verdicts(states(profile, voiceprint, narrow[other]))
 
 
 def at_rate(pcm, rate):

@@ -33,8 +33,14 @@ class Tick:
 class Extractor:
     """Audio is taken in ticks of fixed length, so how it was cut into packets cannot matter."""
 
-    def __init__(self, scorers: Mapping[str, Scorer], detector: Detector | None) -> None:
-        """Without a detector there is no gate either."""
+    def __init__(
+        self, scorers: Mapping[str, Scorer], detector: Detector | None, is_call: bool = False
+    ) -> None:
+        """Without a detector there is no gate either.
+
+        Only a call gets a noise floor: if voiceprints had it too, it would make strangers alike.
+        """
+        self.is_call = is_call
         self.scorers, self.detector = scorers, detector
         self.chunker, self.finder = TickCutter(), SpeechFinder(detector is not None)
         self._observers = {name: scorer.observer() for name, scorer in scorers.items()}
@@ -155,12 +161,14 @@ def _speech(
     def admit(extractor: Extractor, detected: tuple[Block, Detection]) -> Block | None:
         block, detection = detected
         block.quality = detection.quality
-        return (
-            block.with_noise_floor() if extractor.finder.admits(block, detection.speech) else None
-        )
+        return block if extractor.finder.admits(block, detection.speech) else None
 
     admitted = failures.each(admit, failures.together(detector.each, found))
-    return [(extractor, block) for extractor, block in admitted if block]
+    return [
+        (extractor, block.with_noise_floor() if extractor.is_call else block)
+        for extractor, block in admitted
+        if block
+    ]
 
 
 def _observed(
