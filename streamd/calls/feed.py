@@ -25,7 +25,6 @@ class Feed:
         self._sockets, self._heartbeat = sockets, heartbeat
         self._open: dict[zmq.asyncio.Socket, asyncio.Task[None]] = {}
         self._remote: zmq.asyncio.Socket | None = None
-        self._admitted = set(sockets.keys.senders())
         self.taps: set[Callable[[Event, bytes], object]] = set()
         """Each is given every event, and its JSON."""
         local = self._socket()
@@ -38,6 +37,7 @@ class Feed:
 
     def publish(self, event: Event) -> None:
         topic, body = topic_of(event), msgspec.json.encode(event)
+        self._cut_off_revoked()
         for socket in self._open:
             # PUB never blocks, so it can go without the asyncio wrapper and its futures.
             zmq.backend.Socket.send(socket, topic, _MORE)
@@ -46,13 +46,7 @@ class Feed:
             tap(event, body)
 
     def tick(self) -> None:
-        """Reopens the TCP socket when a key is revoked, since ZeroMQ cannot drop one subscriber."""
-        admitted, self._admitted = self._admitted, set(self._sockets.keys.senders())
-        if self._remote and admitted - self._admitted:
-            self._open.pop(self._remote).cancel()
-            self._remote.close(0)
-            self._remote = None
-        elif self._sockets.settings.feed_tcp and not self._remote:
+        if self._sockets.settings.feed_tcp and not self._remote:
             try:
                 self._open_remote()
             except StreamdError as error:
@@ -64,6 +58,13 @@ class Feed:
     def close(self) -> None:
         for task in self._open.values():
             task.cancel()
+
+    def _cut_off_revoked(self) -> None:
+        """ZeroMQ cannot drop one subscriber, so the TCP socket is closed until the next tick."""
+        if self._remote and self._sockets.forget_revoked():
+            self._open.pop(self._remote).cancel()
+            self._remote.close(0)
+            self._remote = None
 
     def _open_remote(self) -> None:
         socket = self._socket()

@@ -21,6 +21,7 @@ class Sockets:
         self.context, self.keys, self.settings = zmq.asyncio.Context(), keys, settings
         self.context.linger = 1000
         self._authenticator: AsyncioAuthenticator | None = None
+        self._admitted: set[str] = set()
         if bool(settings.control_tcp) != bool(settings.feed_tcp):
             raise StreamdError("control_tcp and feed_tcp are needed together")
         if settings.shared_folder and Home.find(settings.shared_folder) == settings.folder:
@@ -52,7 +53,15 @@ class Sockets:
 
     def callback(self, _domain: str, key: bytes) -> bool:
         """Whether a client's key is known. ZeroMQ's authenticator calls this by name."""
-        return self.keys.by_public_key(key.decode()) is not None
+        if is_known := self.keys.by_public_key(key.decode()) is not None:
+            self._admitted.add(f"curve {key.decode()}")
+        return is_known
+
+    def forget_revoked(self) -> bool:
+        """Whether a key that was let in has been revoked since this was last asked."""
+        revoked = self._admitted and self._admitted - self.keys.senders().keys()
+        self._admitted -= revoked
+        return bool(revoked)
 
     def close(self) -> None:
         if self._authenticator:
