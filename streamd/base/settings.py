@@ -73,6 +73,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     enrol_s: Annotated[float, _between(12, 90, "seconds")] = 30.0
     expiry_days: Annotated[float, _between(1, 36500, "days")] = 1095.0
     audit_days: Annotated[float, _between(1, 36500, "days")] = 1095.0
+    call_days: Annotated[float, _between(0.001, 36500, "days")] = 90.0
+    webhook_url: Annotated[str, _matching(r"https?://\S+", "an http:// or https:// URL")] = ""
+    webhook_secret: _Secret = ""
+    learn: _Switch = True
+    most_attempts: Annotated[int, _between(2, 1000, "a whole number")] = 10
+    remember_voices_h: Annotated[float, _between(0, 720, "hours")] = 72.0
     shared_folder: _Path = ""
     control_tcp: _Address = ""
     feed_tcp: _Address = ""
@@ -122,6 +128,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 _KEYWORD_SETTINGS = (
     *("profile", "log_level", "log_format", "gmm_features", "database", "twilio_url"),
+    "webhook_url",
     *("siprec_caller", "siprec_call_id", "siprec_claim"),
 )
 NEED_A_RESTART = (
@@ -168,7 +175,11 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
             )
         except msgspec.ValidationError:
             allowed = get_args(types[key])[1].description
-            shown = "set" if types[key] == _Secret or key == "database" else repr(value)
+            shown = (
+                "set"
+                if types[key] == _Secret or key in ("database", "webhook_url")
+                else repr(value)
+            )
             raise StreamdError(f"{source} is {shown}, but must be {allowed}") from None
     return Settings(**values)
 

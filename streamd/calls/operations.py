@@ -39,6 +39,7 @@ class Operations:
     enrolments: Enrolments
     status: Callable[[], Heartbeat]
     lease: Callable[[requests.Lease, str], Reply | Awaitable[Reply]]
+    read_contact: Callable[[requests.AmazonConnect, str], Awaitable[Reply]]
     reload: Callable[[], Awaitable[None]]
     _spent_until: dict[str, float] = field(default_factory=dict)
     """By sender: when the requests made so far would have been due at the allowed rate."""
@@ -79,6 +80,8 @@ class Operations:
                 return _with_call(calls.get(call_id).end("end"))
             case requests.Lease():
                 return self.lease(request, actor)
+            case requests.AmazonConnect():
+                return self.read_contact(request, actor)
             case requests.State(None):
                 return Reply(ok=True, calls=[live.latest for live in calls.live.values()])
             case requests.State(str(call_id)):

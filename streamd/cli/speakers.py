@@ -7,8 +7,8 @@ import msgspec
 import typer
 from typer import Argument, Option
 
-from streamd.cli import connect
-from streamd.cli.enrolment import Holder, Override, read_recordings
+from streamd.cli import connect, importing
+from streamd.cli.enrolment import Holder, read_recordings
 from streamd.cli.options import (
     By,
     Channel,
@@ -28,6 +28,8 @@ app = typer.Typer()
 speakers = typer.Typer(help="List, import, export and erase speakers.", no_args_is_help=True)
 watchlist = typer.Typer(help="Keep the voices of known fraudsters.", no_args_is_help=True)
 agents = typer.Typer(help="Keep the voices that are never the customer.", no_args_is_help=True)
+speakers.add_typer(importing.speakers)
+watchlist.add_typer(importing.watchlist)
 app.add_typer(speakers, name="speakers")
 app.add_typer(watchlist, name="watchlist")
 app.add_typer(agents, name="agents")
@@ -60,28 +62,6 @@ def show(
     for name, value in (msgspec.structs.asdict(record) | {"holders": holders or None}).items():
         if value is not None:
             print(f"{name}: {value}")
-
-
-@speakers.command("import")
-def import_speakers(
-    source: Annotated[Path, Argument(help="A list with speaker and file, or a folder.")],
-    results: Annotated[
-        Path, Option(metavar="FILE", help="A row for each speaker. A second run goes on from it.")
-    ],
-    replace: Annotated[bool, Option("--replace", help="Replace voiceprints.")] = False,
-    override: Override = None,
-    by: By = None,
-    channel: Channel = None,
-    profile: Profile = None,
-    config: Config = None,
-) -> None:
-    """Enrol many speakers. Exits 1 if any was refused."""
-    from streamd.speakers.bulk import FLAGGED, enrol_all
-
-    with connect.voices(config, by, profile) as api:
-        counts = enrol_all(api, source, results, replace, channel, override)
-    print(", ".join(f"{result}: {count}" for result, count in counts.items()) + f"; see {results}")
-    raise typer.Exit(bool(counts.keys() - {"enrolled", "already_enrolled", "done before", FLAGGED}))
 
 
 @speakers.command()

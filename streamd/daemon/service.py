@@ -75,6 +75,7 @@ class Service:
                 enrolments,
                 self._status,
                 self._listeners.lease,
+                self._listeners.read_contact,
                 self._reload,
             )
             if settings.http:

@@ -12,7 +12,7 @@ from streamd.ingress import audiosocket, siprec, websocket
 from streamd.ingress.ports import Ports
 from streamd.ingress.rtp import Leases
 from streamd.ingress.sip_server import SipServer
-from streamd.wire.requests import Lease, Reply
+from streamd.wire.requests import AmazonConnect, Lease, Reply
 
 
 @dataclass
@@ -37,6 +37,9 @@ class Listeners:
         if self.leases.ports.must_wait_for(1 + request.with_agent):
             return self.leases.add_when_quiet(request, actor)
         return self.leases.add(request, actor)
+
+    async def read_contact(self, request: AmazonConnect, actor: str) -> Reply:
+        raise StreamdError("Amazon Connect is off")
 
     def tick(self) -> None:
         for timer in self.timers:

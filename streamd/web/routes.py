@@ -15,6 +15,7 @@ ROUTES: list[tuple[str, str, type[requests.Request]]] = [
     ("GET", "/v1/calls/{call_id}", requests.State),
     ("GET", "/v1/calls/{call_id}/timeline", requests.Timeline),
     ("POST", "/v1/calls/{call_id}/claim", requests.Claim),
+    ("POST", "/v1/calls/{call_id}/amazon-connect", requests.AmazonConnect),
     ("POST", "/v1/calls/{call_id}/hold", requests.Hold),
     ("POST", "/v1/calls/{call_id}/end", requests.End),
     ("GET", "/v1/speakers", requests.Speakers),

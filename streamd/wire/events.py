@@ -40,6 +40,8 @@ class DecisionEvent(msgspec.Struct, frozen=True, kw_only=True):
     holder: str | None = None
     message: str | None = None
     watchlist_hit: str | None = None
+    risks: tuple[str, ...] = ()
+    calibration: str | None = None
     false_accept: float
     final: bool = False
     summary: Summary | None = None

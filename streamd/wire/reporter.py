@@ -49,6 +49,8 @@ class Reporter:
             holder=state.holder if state.decision is Decision.ACCEPT else None,
             message=state.fault,
             watchlist_hit=state.alarms.watchlist_hit,
+            risks=state.alarms.risks,
+            calibration=state.calibration,
             false_accept=state.false_accept,
             final=ended_by is not None,
             summary=None if ended_by is None else _summary(state, ended_by, self.packets),

@@ -64,6 +64,17 @@ class Lease(_Audited):
     with_agent: bool = False
 
 
+class AmazonConnect(_Audited):
+    """Start a call whose audio is read from an Amazon Connect contact's Kinesis video stream."""
+
+    call_id: str
+    stream_arn: str
+    start_fragment: str | None = None
+    contact_id: str | None = None
+    speaker_id: str | None = None
+    false_accept: Share | None = None
+
+
 class Claim(_Audited):
     """Say who a call, present or about to arrive, claims to be."""
 
@@ -238,7 +249,7 @@ class Identify(_Audited):
 
 
 StateRequest = State | Timeline | Status
-CallRequest = Start | Claim | Lease | Audio | Hold | End
+CallRequest = Start | Claim | Lease | AmazonConnect | Audio | Hold | End
 VoiceRequest = Enroll | Watch | AddAgent | Identify
 """These take their speech from audio frames, or else from the call that they name."""
 PersonRequest = Enroll | Show | Delete | OptOut | OptIn | Export

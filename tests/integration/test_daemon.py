@@ -87,6 +87,8 @@ def test_the_feed_as_a_plain_subscriber_sees_it(daemon, client):
         "holder": None,
         "message": None,
         "watchlist_hit": None,
+        "risks": [],
+        "calibration": None,
         "false_accept": 0.01,
         "final": False,
         "summary": None,

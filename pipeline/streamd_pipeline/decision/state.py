@@ -49,6 +49,7 @@ class Alarms:
     looks: float = 0.0
     """How many chances of a wrong verdict it has had."""
     watchlist_hit: str | None = None
+    risks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class State:
     """When the latest of the `speaker_changes` happened, which is before it was noticed."""
     fault: str | None = None
     """What is wrong with the audio, when the reason is `UNUSABLE_AUDIO`."""
+    calibration: str | None = None
+    """Names the profile's calibration, with what the site's speakers have added to it."""
     first_accept_s: float | None = None
     accepted_s: float = 0.0
     rejected_s: float = 0.0
