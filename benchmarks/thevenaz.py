@@ -4,6 +4,7 @@
 
 Every utterance is a reference and is tested against all the others. As in the paper there is no
 gate, and each reference gets a threshold and a discriminant fitted afterwards, which flatters.
+The two distances on the residual, which the paper only proposes, are tried in the same way.
 """
 
 import argparse
@@ -16,7 +17,8 @@ from streamd_pipeline.calibration.fitting import fit_fisher
 from streamd_pipeline.frontend.lpc import lpc_cepstra
 from streamd_pipeline.metrics import ErrorCurve
 from streamd_pipeline.scoring.extractor import Extractor
-from streamd_pipeline.scoring.thevenaz import FUSED, Thevenaz, fit_codebooks
+from streamd_pipeline.scoring.residual import RESIDUAL_SCORES, WithResidual
+from streamd_pipeline.scoring.thevenaz import FUSED, fit_codebooks
 from streamd_pipeline.units import to_float
 
 PAPER = {
@@ -26,12 +28,18 @@ PAPER = {
     "histogram": 3.0,
     "fisher": 0.2,
 }
+FISHERS = {
+    "fisher": FUSED,
+    "fisher_of_residual": RESIDUAL_SCORES,
+    "fisher_of_all": FUSED + RESIDUAL_SCORES,
+}
+METHODS = list(dict.fromkeys([*PAPER, *RESIDUAL_SCORES, *FISHERS]))
 
 
 def distances(utterances):
     """Each method's matrix of [reference, test]."""
     cepstra = [lpc_cepstra(to_float(pcm)) for pcm in utterances]
-    scorer = Thevenaz(fit_codebooks(cepstra, with_differential=True))
+    scorer = WithResidual(fit_codebooks(cepstra, with_differential=True))
     seen = [
         [block.observations["lpc"] for block in Extractor({"lpc": scorer}, None).whole(pcm)]
         for pcm in utterances
@@ -47,13 +55,14 @@ def experiment(table):
     impostor = speakers[:, None] != speakers
     genuine = ~impostor & ~np.eye(len(speakers), dtype=bool)
     matrices = distances([read_clip(entry.clip) for entry in entries])
-    fused = np.stack([matrices[name] for name in FUSED], axis=2)
     scores = {name: -matrix for name, matrix in matrices.items()}
-    rows = zip(fused, genuine, impostor, strict=True)
-    scores["fisher"] = np.array([row @ fit_fisher(row[g], row[i]) for row, g, i in rows])
+    for fisher, names in FISHERS.items():
+        fused = np.stack([matrices[name] for name in names], axis=2)
+        rows = zip(fused, genuine, impostor, strict=True)
+        scores[fisher] = np.array([row @ fit_fisher(row[g], row[i]) for row, g, i in rows])
 
     rates, members = {}, np.eye(speakers.max() + 1, dtype=int)[speakers]
-    for name in PAPER:
+    for name in METHODS:
         rows = zip(scores[name], genuine, impostor, strict=True)
         curves = [ErrorCurve.between(row[g], row[i]) for row, g, i in rows]
         accepted = scores[name] >= np.array([[curve.equal_error_threshold] for curve in curves])
@@ -73,8 +82,9 @@ def main():
     parser.add_argument("folder", type=Path)
     found = {t.name: experiment(t) for t in sorted(parser.parse_args().folder.glob("*.tsv"))}
     print(f"\n| EER | Paper | {' | '.join(found)} |\n{'|---' * (len(found) + 2)}|")
-    for name, paper in PAPER.items():
-        print(f"| {name} | {paper}% |", *(f"{rates[name]:.1f}% |" for rates in found.values()))
+    for name in METHODS:
+        paper = f"{PAPER[name]}%" if name in PAPER else ""
+        print(f"| {name} | {paper} |", *(f"{rates[name]:.1f}% |" for rates in found.values()))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from streamd_pipeline.scoring.fusion import Fusion
 from streamd_pipeline.scoring.gmm import Gmm
 from streamd_pipeline.scoring.matching import Matcher
 from streamd_pipeline.scoring.networks import Embedder
+from streamd_pipeline.scoring.residual import WithResidual
 from streamd_pipeline.scoring.scorer import Scorer, fingerprint
 from streamd_pipeline.scoring.thevenaz import Thevenaz
 from streamd_pipeline.tuning import Tuning
@@ -34,7 +35,8 @@ class Profile:
 
     @cached_property
     def scorers(self) -> Mapping[str, Scorer]:
-        scorers: list[Scorer] = [Thevenaz(self.parts[Thevenaz.name])]
+        lpc = WithResidual if self.name == "cepstral" else Thevenaz
+        scorers: list[Scorer] = [lpc(self.parts[Thevenaz.name])]
         if Gmm.name in self.parts:
             scorers.append(Gmm(self.parts[Gmm.name], self.parts.get("gmm_backend")))
         for name, network in self.networks.items():

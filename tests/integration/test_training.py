@@ -70,6 +70,8 @@ def test_train_makes_profiles_that_are_used_and_repeatable(tmp_path, home):
     genuine, impostor = (states(profile, voiceprint, voice(n, 0, 15))[-1] for n in SPEAKERS[::2])
     assert genuine.llr > impostor.llr
     assert impostor.first_accept_s is None
+    assert {"pitch", "residual_cepstrum"} < set(profile.parts["residual"]["names"])
+    assert "margins" in profile.parts["residual"]
 
     streamd("train", folder, "--profile", "cepstral", "--out", tmp_path / "again")
     np.testing.assert_equal(read_parts(tmp_path / "again/cepstral.npz"), dict(profile.parts))

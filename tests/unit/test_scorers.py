@@ -1,27 +1,41 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.cluster.vq import vq
+from scipy.linalg import solve_toeplitz
+from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from scipy.stats import norm
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
+from streamd.base.settings import Settings
+from streamd.models import load_profile
 from streamd_pipeline.calibration.fitting import (
     fit_backend,
     fit_fisher,
     fit_fusion,
     fit_gmm_backend,
 )
+from streamd_pipeline.calibration.thresholds import with_margins
 from streamd_pipeline.frontend.blocks import blocks_of
-from streamd_pipeline.frontend.lpc import lpc_cepstra
+from streamd_pipeline.frontend.lpc import lpc_cepstra, lpc_residual
 from streamd_pipeline.scoring.backend import Backend, EmbeddingReference
 from streamd_pipeline.scoring.fusion import Fusion
 from streamd_pipeline.scoring.gmm import RELEVANCE, Gmm
+from streamd_pipeline.scoring.residual import (
+    PERIODS,
+    QUEFRENCIES,
+    ResidualFusion,
+    residual_sums,
+)
 from streamd_pipeline.scoring.thevenaz import Thevenaz, fit_codebooks
 from streamd_pipeline.scoring.vq import hmeans, quantise
 from streamd_pipeline.training.ubm import fit_lines, fit_ubm
 from streamd_pipeline.units import to_float
-from support import SPEAKERS, voice
+from streamd_pipeline.voiceprints.enrolment import enrol, models_of
+from support import SPEAKERS, hiss, states, voice
 
 
 def untracked(steps, _task):
@@ -71,6 +85,93 @@ def test_the_four_running_distances_are_the_papers_equations():
         },
         rel=2e-3,
     )
+
+
+@pytest.fixture(scope="module")
+def cepstral():
+    return load_profile(Settings(profile="cepstral"))
+
+
+def vowel(period, formant_hz):
+    """A second of pulses through one resonance."""
+    pole = 0.95 * np.exp(2j * np.pi * formant_hz / 8000)
+    pulses = 1000.0 * (np.arange(8000) % period == 0)
+    return lfilter([1], np.poly([pole, pole.conjugate()]), pulses).astype(np.int16)
+
+
+@pytest.mark.parametrize("gain", [1, 30], ids=["speech", "clipped"])
+def test_the_residual_agrees_with_scipy(gain):
+    samples = np.clip(gain * to_float(voice("june", 1, 1.5)), -1, 1)
+    emphasised, expected = lfilter([1, -0.95], 1, samples), []
+    for start in range(0, len(samples) - 239, 80):
+        frame = emphasised[start : start + 240]
+        windowed = frame * np.bartlett(241)[:-1]
+        correlations = np.correlate(windowed, windowed, "full")[239:254]
+        inverse = [1, *solve_toeplitz(correlations[:-1], -correlations[1:])]
+        expected.extend(lfilter(inverse, 1, frame)[80:160])
+    np.testing.assert_allclose(lpc_residual(samples), expected, atol=1e-4)
+
+
+def test_the_residuals_sums_hold_its_real_cepstrum():
+    residual = lpc_residual(to_float(voice("june", 1, 1.5)))
+    frames = np.lib.stride_tricks.sliding_window_view(residual, 320)[::160] * np.hanning(322)[1:-1]
+    cepstra = np.fft.ifft(np.log(np.abs(np.fft.fft(frames, 512)))).real
+    count, *summed = residual_sums(residual)[: 1 + QUEFRENCIES]
+    assert count == len(frames)
+    np.testing.assert_allclose(summed, cepstra.sum(0)[1 : 1 + QUEFRENCIES], atol=0.01)
+
+
+@pytest.mark.parametrize("period", [24, 40, 67, 100])
+def test_the_pitch_is_found_whatever_the_vowel(period):
+    for formant_hz in (400, 900):
+        sums = residual_sums(lpc_residual(to_float(vowel(period, formant_hz))))
+        assert sums[1 + QUEFRENCIES :][PERIODS == period] > 0.9 * sums[0]
+
+
+def test_the_pitch_distance_grows_with_the_interval_and_no_pitch_matches_nothing(cepstral):
+    scorer = cepstral.scorers["lpc"]
+
+    def distance(enrolled, heard):
+        sums = [scorer.sums_of(observed(scorer, pcm)) for pcm in (enrolled, heard)]
+        scores = scorer.reference(scorer.enrol_sums(sums[0])).scores(sums[1])
+        assert np.isfinite([*scores.values()]).all()
+        return scores["pitch"]
+
+    same, near, far = (distance(vowel(60, 400), vowel(period, 900)) for period in (60, 63, 80))
+    assert same < 0.05 < near < 0.5 < 0.9 < far
+    assert distance(vowel(60, 400), hiss(1)) > 0.7
+    assert distance(*np.zeros((2, 8000), np.int16)) == 1
+
+
+def test_a_block_can_be_taken_out_of_the_residuals_sums(cepstral):
+    scorer = cepstral.scorers["lpc"]
+    *kept, last = observed(scorer, voice("june", 1, 3))
+    sums = scorer.sums_of([*kept, last])
+    scorer.add(sums, last, -1)
+    np.testing.assert_allclose(sums, scorer.sums_of(kept), atol=1e-3)
+
+
+def test_margins_add_up_and_keep_the_ratios_in_order():
+    arrays = {"names": np.array(["x"]), "low": np.array([-9]), "high": np.array([9])}
+    arrays |= {"weights": np.eye(1, 2), "offsets": np.zeros(2), "gains": [0.0], "scales": [0.0]}
+    fusion = ResidualFusion(with_margins(with_margins(arrays, 1, 0.25), 0, 0.5))
+    assert [fusion.llr({"x": x}) for x in (-4, -1.5, 0, 1.25, 4)] == [-3, -0.5, 0, 0.5, 3.25]
+    assert (np.diff([fusion.llr({"x": x}) for x in np.linspace(-2, 2, 41)]) > 0).all()
+
+
+def test_the_residual_adds_evidence_but_no_voiceprint_or_profile_needs_it(cepstral):
+    plain = replace(cepstral, parts={k: v for k, v in cepstral.parts.items() if k != "residual"})
+    whole = enrol(cepstral, voice("carlo", 0, 20))
+    without = enrol(replace(plain, name="without the scorer"), voice("carlo", 0, 20))
+    assert without.keys() == set(models_of(cepstral))
+
+    def end(profile, voiceprint, speaker="carlo"):
+        return states(profile, voiceprint, voice(speaker, 22, 37))[-1]
+
+    assert end(cepstral, without) == end(plain, whole)
+    assert end(cepstral, without).first_accept_s is not None
+    assert end(cepstral, whole).llr > end(plain, whole).llr
+    assert end(cepstral, whole, "ivrvoice").llr < end(plain, whole, "ivrvoice").llr
 
 
 def test_fisher_points_where_scikit_learn_does():

@@ -79,6 +79,7 @@ def calibrate(
     if "identity" not in profile.parts or are_plenty:
         work.fit_identity()
 
+    residual = work.parts.pop("residual", None)  # the thresholds are for voiceprints without it
     impostors, genuine = work.play(work.folds(), is_labelled)
     old = profile.parts["thresholds"] if before else {}
     tables = {**old, "accept": work.accept_table(impostors)}
@@ -88,6 +89,8 @@ def calibrate(
     for name in [name for name in old if not are_plenty and name not in eased]:
         tables[name] = np.maximum(tables[name], old[name])
     after = _rates(Thresholds.of(tables, policy), impostors, genuine)
+    if residual:
+        after = work.add_residual(residual, tables, policy, is_labelled)
     return Calibrated(replace(profile, parts={**work.parts, "thresholds": tables}), before, after)
 
 
@@ -183,6 +186,19 @@ class _CrossValidation:
         if moved := thresholds.line_changes(self.folds(), self._track):
             anchored = np.maximum(anchored, table(moved, "reject_anchored", 1))
         return {"reject": first, "reject_anchored": anchored}
+
+    def add_residual(
+        self, fusion: Arrays, tables: Arrays, policy: Policy, is_labelled: bool
+    ) -> Rates:
+        """Widens this fusion's margins until the thresholds in `tables` hold for it too."""
+        self.parts["residual"] = fusion
+        impostors, genuine = self.play(self.folds(), is_labelled)
+        own = {"accept": self.accept_table(impostors)}
+        own |= self.reject_tables(genuine) if genuine else {}
+        excess = {name: np.max(own.get(name, t) - t, initial=0) for name, t in tables.items()}
+        self.parts["residual"] = thresholds.with_margins(fusion, excess["reject"], excess["accept"])
+        widened = {name: table + excess[name] for name, table in tables.items()}
+        return _rates(Thresholds.of(widened, policy), impostors, genuine)
 
     def _all(self) -> tuple[list[Fold], np.random.Generator, Track]:
         return self.folds() + self.stranger_folds(), self.rng, self._track

@@ -11,6 +11,7 @@ from streamd_pipeline.evidence.anchor import Anchor
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.claim import CONDITION_INPUTS, Claim
 from streamd_pipeline.scoring.networks import LargeNetwork
+from streamd_pipeline.scoring.residual import RESIDUAL_SCORES
 from streamd_pipeline.scoring.scorer import Scores
 from streamd_pipeline.scoring.speech import SpeechBlock, Sums, sums_of
 from streamd_pipeline.scoring.thevenaz import FUSED
@@ -134,8 +135,9 @@ def fit_identity(profile: Profile, examples: Sequence[Example]) -> dict[str, Arr
     weights = fit_fisher(distances[truths], distances[~truths])
     for example, value in zip(examples, distances @ weights, strict=True):
         example.inputs["fisher"] = value
-    identity = _fit(examples, [*CONDITION_INPUTS, "fisher"], ["fisher"])
-    return {"fisher": {"weights": weights}, "identity": identity}
+    fusions = {"identity": ["fisher"], "residual": ["fisher", *RESIDUAL_SCORES]}
+    fitted = {part: _fit(examples, [*CONDITION_INPUTS, *own], own) for part, own in fusions.items()}
+    return {"fisher": {"weights": weights}, **fitted}
 
 
 def fit_anchored(examples: Sequence[Example]) -> dict[str, Arrays]:

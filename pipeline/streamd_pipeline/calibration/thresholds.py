@@ -15,7 +15,7 @@ from streamd_pipeline.decision.verdict import allowance
 from streamd_pipeline.evidence.weigher import Weigher
 from streamd_pipeline.scoring.speech import SpeechBlock
 from streamd_pipeline.training.corpus import Track
-from streamd_pipeline.units import Floats
+from streamd_pipeline.units import Arrays, Floats
 
 _IMPOSTOR_CALLS, _GENUINE_CALLS, _LINE_CHANGES = 3000, 3000, 500
 _BEFORE_CHANGE_BLOCKS, _AFTER_CHANGE_BLOCKS = 36, 48
@@ -79,6 +79,13 @@ def _callers(
     for fold, caller in rounds(folds, count, track, task):
         if (enrolled := fold.genuine(caller)) and enrolled in fold.enrollable:
             yield fold, enrolled, caller
+
+
+def with_margins(fusion: Arrays, reject_nats: float, accept_nats: float) -> Arrays:
+    """A `ResidualFusion` that needs so much more evidence than before to pass each threshold."""
+    margins = fusion.get("margins", 0) + np.array([-reject_nats, 0, accept_nats])
+    # A margin grows from 0, which keeps the ratios in order, and is whole at the lowest threshold.
+    return {**fusion, "margins": margins, "levels": margins + np.array([-1, 0, 1]) * _LOWEST_NATS}
 
 
 def table(calls: Sequence[Peaks], verdict: str, tolerance: float, confidence: float) -> Floats:

@@ -1,4 +1,7 @@
-"""Thévenaz's front end (section 2): pre-emphasis, Bartlett window, Levinson LPC and cepstra."""
+"""Thévenaz's front end (section 2): pre-emphasis, Bartlett window, Levinson LPC and cepstra.
+
+Section 7 adds the residual, which is what the inverse filter leaves of the speech.
+"""
 
 import numpy as np
 from numba import njit
@@ -14,6 +17,28 @@ _BARTLETT = 1 - 2 * np.abs(np.arange(FRAME_SAMPLES) - FRAME_SAMPLES / 2) / FRAME
 @njit(cache=True, fastmath=True, nogil=True)
 def lpc_cepstra(samples: Floats) -> Floats:
     """The cepstrum of every whole frame, as float32 of shape [frames, ORDER]."""
+    return _cepstra(_levinson(_correlations(samples)))
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def lpc_residual(samples: Floats) -> Floats:
+    """The middle `HOP_SAMPLES` of every whole frame through its inverse filter, end to end."""
+    inverse = _levinson(_correlations(samples))
+    inverse[0] = 1
+    emphasised = samples[1:] - np.float32(PRE_EMPHASIS) * samples[:-1]  # starts one sample late
+    residual = np.zeros((inverse.shape[1], HOP_SAMPLES), np.float32)
+    for index, row in enumerate(residual):
+        start = index * HOP_SAMPLES + (FRAME_SAMPLES - HOP_SAMPLES) // 2 - 1
+        for k in range(ORDER + 1):
+            coefficient, earlier = np.float32(inverse[k, index]), emphasised[start - k :]
+            for n in range(HOP_SAMPLES):
+                row[n] += coefficient * earlier[n]
+    return residual.ravel()
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _correlations(samples: Floats) -> Floats:
+    """A row for each lag, and a column for each frame."""
     count = max(0, (len(samples) - FRAME_SAMPLES) // HOP_SAMPLES + 1)
     windowed = np.zeros(FRAME_SAMPLES + ORDER)  # the zero tail gives every lag the same loop
     correlations = np.empty((ORDER + 1, count))
@@ -30,7 +55,7 @@ def lpc_cepstra(samples: Floats) -> Floats:
             correlations[lag, index] = first
             correlations[lag + 1, index] = second
             correlations[lag + 2, index] = third
-    return _cepstra(_levinson(correlations))
+    return correlations
 
 
 # From here on each column is a frame. One frame's steps wait on each other, but frames do not.

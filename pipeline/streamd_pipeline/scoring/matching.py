@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from streamd_pipeline.scoring.claim import Claim
 from streamd_pipeline.scoring.fusion import Fusion
+from streamd_pipeline.scoring.residual import ResidualFusion
 from streamd_pipeline.scoring.scorer import Scores
 from streamd_pipeline.scoring.speech import SpeechBlock, Sums
 from streamd_pipeline.scoring.thevenaz import FUSED, NEEDS_FRAMES
@@ -13,6 +14,7 @@ from streamd_pipeline.units import Arrays
 class Matcher:
     def __init__(self, parts: Mapping[str, Arrays]) -> None:
         self._identity, self._fisher = Fusion(parts["identity"]), parts.get("fisher")
+        self._residual = ResidualFusion(parts["residual"]) if "residual" in parts else None
         self.anchored = Fusion(parts["anchored"]) if "anchored" in parts else None
         self.needs_frames = bool(self._fisher or set(NEEDS_FRAMES) & set(self._identity.names))
 
@@ -28,4 +30,6 @@ class Matcher:
         return inputs
 
     def llr(self, inputs: Scores) -> float:
+        if self._residual and "pitch" in inputs:  # not every voiceprint has the residual's sums
+            return self._residual.llr(inputs)
         return self._identity.llr(inputs)

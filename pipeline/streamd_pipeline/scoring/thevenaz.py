@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamd_pipeline.frontend.blocks import Block
 from streamd_pipeline.frontend.lpc import ORDER
 from streamd_pipeline.scoring.backend import unit
-from streamd_pipeline.scoring.scorer import Scorer, Scores, fingerprint
+from streamd_pipeline.scoring.scorer import Reference, Scorer, Scores, fingerprint
 from streamd_pipeline.scoring.vq import common_start, hmeans, quantise
 from streamd_pipeline.units import Arrays, Floats
 
@@ -67,7 +67,7 @@ class Thevenaz(Scorer):
 
     def enrol(self, observations: Sequence[Cepstra]) -> Arrays:
         enrolled = {
-            "sums": self.sums_of(observations),
+            **self.enrol_sums(self.sums_of(observations)),
             "words": hmeans(np.concatenate([seen.frames for seen in observations]), self._start),
         }
         if self._differential_start is not None:
@@ -75,7 +75,7 @@ class Thevenaz(Scorer):
             enrolled["differential_words"] = hmeans(differences, self._differential_start)
         return enrolled
 
-    def reference(self, enrolled: Arrays) -> "_Reference":
+    def reference(self, enrolled: Arrays) -> Reference:
         return _Reference(enrolled)
 
     def direction(self, enrolled: Arrays) -> Floats:
