@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -8,7 +9,10 @@ import soxr
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
 from streamd.models import SHIPPED, load_profile, read_parts
+from streamd.offline.calibrate import calibrate_on
 from streamd.offline.codecs import telephone_codecs
+from streamd.offline.lists import Entry
+from streamd_pipeline.calibration import identity, thresholds
 from streamd_pipeline.calibration.thresholds import Peaks, table
 from streamd_pipeline.decision.thresholds import SHARES
 from streamd_pipeline.frontend.blocks import blocks_of
@@ -70,11 +74,41 @@ def test_train_makes_profiles_that_are_used_and_repeatable(tmp_path, home):
     genuine, impostor = (states(profile, voiceprint, voice(n, 0, 15))[-1] for n in SPEAKERS[::2])
     assert genuine.llr > impostor.llr
     assert impostor.first_accept_s is None
-    assert {"pitch", "residual_cepstrum"} < set(profile.parts["residual"]["names"])
-    assert "margins" in profile.parts["residual"]
+    assert "residual" not in profile.parts  # there are too few speakers for it
 
     streamd("train", folder, "--profile", "cepstral", "--out", tmp_path / "again")
     np.testing.assert_equal(read_parts(tmp_path / "again/cepstral.npz"), dict(profile.parts))
+
+
+def test_calibration_fits_the_residual_and_its_margins(monkeypatch):
+    """Each of the four voices at three speeds stands for a speaker."""
+    monkeypatch.setattr(identity, "_PAIRS", 48)
+    for name in ("_IMPOSTOR_CALLS", "_GENUINE_CALLS", "_LINE_CHANGES"):
+        monkeypatch.setattr(thresholds, name, 24)
+    calls = [
+        (
+            Entry((), f"{name}-{speed}", str(start), sex="any"),
+            soxr.resample(voice(name, start, start + 14), 8000 * speed, 8000),
+        )
+        for name, speed, start in product(SPEAKERS, (0.85, 1, 1.15), (0, 15))
+    ]
+    shipped = load_profile(settings := Settings(profile="cepstral"))
+
+    def calibrated(*but):
+        parts = {name: part for name, part in shipped.parts.items() if name not in but}
+        return calibrate_on(replace(shipped, parts=parts), calls, settings, 0).profile.parts
+
+    fitted = calibrated("identity", "residual")["residual"]
+    assert {"pitch", "residual_cepstrum"} < set(fitted["names"])
+    assert fitted["margins"][0] <= 0 <= fitted["margins"][-1]
+
+    # A fusion that favours every caller is held back by its margin, not by the shared threshold.
+    credulous = {**shipped.parts["residual"]}
+    credulous["offsets"] = credulous["offsets"] + 20 * np.eye(len(credulous["offsets"]))[0]
+    shipped = replace(shipped, parts={**shipped.parts, "residual": credulous})
+    parts = calibrated()
+    assert parts["residual"]["margins"][-1] > 5
+    assert parts["thresholds"]["accept"][2] < 7
 
 
 def test_train_refuses_what_it_cannot_use(tmp_path, home):

@@ -125,10 +125,10 @@ def test_the_residuals_sums_hold_its_real_cepstrum():
 def test_the_pitch_is_found_whatever_the_vowel(period):
     for formant_hz in (400, 900):
         sums = residual_sums(lpc_residual(to_float(vowel(period, formant_hz))))
-        assert sums[1 + QUEFRENCIES :][PERIODS == period] > 0.9 * sums[0]
+        assert sums[1 + QUEFRENCIES :][period - PERIODS[0]] > 0.9 * sums[0]
 
 
-def test_the_pitch_distance_grows_with_the_interval_and_no_pitch_matches_nothing(cepstral):
+def test_the_pitch_distance_grows_with_the_interval_and_silence_matches_nothing(cepstral):
     scorer = cepstral.scorers["lpc"]
 
     def distance(enrolled, heard):
@@ -139,7 +139,7 @@ def test_the_pitch_distance_grows_with_the_interval_and_no_pitch_matches_nothing
 
     same, near, far = (distance(vowel(60, 400), vowel(period, 900)) for period in (60, 63, 80))
     assert same < 0.05 < near < 0.5 < 0.9 < far
-    assert distance(vowel(60, 400), hiss(1)) > 0.7
+    assert distance(vowel(60, 400), hiss(1)) > near  # its chance peaks spread over every pitch
     assert distance(*np.zeros((2, 8000), np.int16)) == 1
 
 
@@ -149,6 +149,16 @@ def test_a_block_can_be_taken_out_of_the_residuals_sums(cepstral):
     sums = scorer.sums_of([*kept, last])
     scorer.add(sums, last, -1)
     np.testing.assert_allclose(sums, scorer.sums_of(kept), atol=1e-3)
+
+
+def test_sums_from_a_voiceprint_have_the_residual_only_if_it_does(cepstral):
+    scorer = cepstral.scorers["lpc"]
+    sums = scorer.sums_of(observed(scorer, voice("june", 1, 3)))
+    enrolled = scorer.enrol_sums(sums)
+    np.testing.assert_array_equal(scorer.sums_from(enrolled), sums)
+    without = scorer.sums_from({"sums": enrolled["sums"]})
+    assert scorer.reference(enrolled).scores(sums)["residual_cepstrum"] == 0
+    assert "residual_cepstrum" not in scorer.reference(enrolled).scores(without)
 
 
 def test_margins_add_up_and_keep_the_ratios_in_order():
@@ -170,7 +180,7 @@ def test_the_residual_adds_evidence_but_no_voiceprint_or_profile_needs_it(cepstr
 
     assert end(cepstral, without) == end(plain, whole)
     assert end(cepstral, without).first_accept_s is not None
-    assert end(cepstral, whole).llr > end(plain, whole).llr
+    assert end(cepstral, whole).first_accept_s < end(plain, whole).first_accept_s
     assert end(cepstral, whole, "ivrvoice").llr < end(plain, whole, "ivrvoice").llr
 
 

@@ -195,7 +195,7 @@ class _CrossValidation:
         impostors, genuine = self.play(self.folds(), is_labelled)
         own = {"accept": self.accept_table(impostors)}
         own |= self.reject_tables(genuine) if genuine else {}
-        excess = {name: np.max(own.get(name, t) - t, initial=0) for name, t in tables.items()}
+        excess = {name: max(0.0, *own.get(name, table) - table) for name, table in tables.items()}
         self.parts["residual"] = thresholds.with_margins(fusion, excess["reject"], excess["accept"])
         widened = {name: table + excess[name] for name, table in tables.items()}
         return _rates(Thresholds.of(widened, policy), impostors, genuine)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamd_pipeline.calibration.backends import FEWEST_SPEAKERS
 from streamd_pipeline.calibration.fitting import fit_fisher, fit_fusion
 from streamd_pipeline.calibration.fold import Fold, rounds
 from streamd_pipeline.evidence.anchor import Anchor
@@ -135,7 +136,10 @@ def fit_identity(profile: Profile, examples: Sequence[Example]) -> dict[str, Arr
     weights = fit_fisher(distances[truths], distances[~truths])
     for example, value in zip(examples, distances @ weights, strict=True):
         example.inputs["fisher"] = value
-    fusions = {"identity": ["fisher"], "residual": ["fisher", *RESIDUAL_SCORES]}
+    fusions = {"identity": ["fisher"]}
+    # A handful of speakers cannot show how often two people share a pitch.
+    if len({speaker for example in examples for speaker in example.speakers}) >= FEWEST_SPEAKERS:
+        fusions["residual"] = ["fisher", *RESIDUAL_SCORES]
     fitted = {part: _fit(examples, [*CONDITION_INPUTS, *own], own) for part, own in fusions.items()}
     return {"fisher": {"weights": weights}, **fitted}
 

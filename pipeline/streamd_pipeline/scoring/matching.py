@@ -30,6 +30,6 @@ class Matcher:
         return inputs
 
     def llr(self, inputs: Scores) -> float:
-        if self._residual and "pitch" in inputs:  # not every voiceprint has the residual's sums
-            return self._residual.llr(inputs)
-        return self._identity.llr(inputs)
+        # Not every voiceprint has the residual's sums.
+        fusion = self._residual if self._residual and "pitch" in inputs else self._identity
+        return fusion.llr(inputs)

@@ -6,6 +6,7 @@ weaker there, but hardly changes with the line.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.fft import irfft, rfft
@@ -23,6 +24,7 @@ RESIDUAL_SCORES = ("residual_cepstrum", "pitch")
 QUEFRENCIES = 128
 PERIODS = np.arange(20, 134)
 """In samples: a pitch of 400 Hz down to 60 Hz."""
+_NO_SUMS = np.zeros(1 + QUEFRENCIES + len(PERIODS), np.float32)
 
 # A frame holds more than two of the longest periods, and no lag of them wraps round in the FFT.
 _FRAME_SAMPLES, _HOP_SAMPLES, _FFT_SIZE = 320, 160, 512
@@ -51,7 +53,7 @@ class WithResidual(Thevenaz):
     So a voiceprint that was made without them stays valid, and gets the other scores alone.
     """
 
-    sums_size = Thevenaz.sums_size + 1 + QUEFRENCIES + len(PERIODS)
+    sums_size = Thevenaz.sums_size + len(_NO_SUMS)
 
     def observer(self) -> Callable[[Block], _Observation]:
         observe_cepstra = super().observer()
@@ -63,7 +65,7 @@ class WithResidual(Thevenaz):
 
         return observe
 
-    def add(self, sums: Floats, observation: _Observation, weight: float) -> None:
+    def add(self, sums: Floats, observation: Any, weight: float) -> None:
         super().add(sums[: Thevenaz.sums_size], observation, weight)
         sums[Thevenaz.sums_size :] += weight * observation.residual
 
@@ -71,23 +73,24 @@ class WithResidual(Thevenaz):
         of_cepstra, of_residual = np.split(sums, [Thevenaz.sums_size])
         return {**super().enrol_sums(of_cepstra), "residual": of_residual.copy()}
 
+    def sums_from(self, enrolled: Arrays) -> Floats:
+        return np.concatenate([enrolled["sums"], enrolled.get("residual", _NO_SUMS)])
+
     def reference(self, enrolled: Arrays) -> Reference:
-        return _Reference(super().reference(enrolled), enrolled.get("residual"))
+        return _Reference(super().reference(enrolled), enrolled.get("residual", _NO_SUMS))
 
 
 class _Reference:
-    def __init__(self, cepstral: Reference, enrolled: Floats | None) -> None:
-        self._cepstral = cepstral
-        self._enrolled = None if enrolled is None else _averages(enrolled)
+    def __init__(self, cepstral: Reference, enrolled: Floats) -> None:
+        self._cepstral, self._enrolled = cepstral, _averages(enrolled)
 
     def scores(self, sums: Floats, latest: Sequence[Cepstra] = ()) -> Scores:
         scores = self._cepstral.scores(sums[: Thevenaz.sums_size], latest)
-        if self._enrolled:
-            own_cepstrum, own_shares = self._enrolled
-            cepstrum, shares = _averages(sums[Thevenaz.sums_size :])
+        if self._enrolled and (heard := _averages(sums[Thevenaz.sums_size :])):
+            (own_cepstrum, own_shares), (cepstrum, shares) = self._enrolled, heard
             scores["residual_cepstrum"] = float(np.linalg.norm(cepstrum - own_cepstrum))
             # Hellinger's distance. Speech with no voiced frame is at 1, as far as can be.
-            scores["pitch"] = float(np.sqrt(max(0, 1 - np.sqrt(shares * own_shares).sum())))
+            scores["pitch"] = float(np.sqrt(max(1 - np.sqrt(shares * own_shares).sum(), 0)))
         return scores
 
 
@@ -118,7 +121,9 @@ def residual_sums(residual: Floats) -> Floats:
     return np.concatenate([[len(power)], cepstrum, counts], dtype=np.float32)
 
 
-def _averages(sums: Floats) -> tuple[Floats, Floats]:
-    """The mean cepstrum, and the share of the voiced frames at each pitch."""
+def _averages(sums: Floats) -> tuple[Floats, Floats] | None:
+    """The mean cepstrum and the share of the voiced frames at each pitch, if there are frames."""
+    if sums[0] < 1:
+        return None
     counts = np.maximum(sums[1 + QUEFRENCIES :], 0)  # taking blocks out again leaves rounding
     return sums[1 : 1 + QUEFRENCIES] / sums[0], counts @ _SPREAD / max(1, counts.sum())
