@@ -1,6 +1,6 @@
 """One call: audio in, states out. Files, benchmarks and live calls all come through here."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,10 @@ from streamd_pipeline.decision.judge import Judge
 from streamd_pipeline.decision.state import Alarms, Decision, Policy, Reason, State
 from streamd_pipeline.decision.thresholds import Thresholds
 from streamd_pipeline.evidence.gallery import Gallery
+from streamd_pipeline.evidence.replays import MESSAGE, Replays
 from streamd_pipeline.evidence.weigher import Weigher
+from streamd_pipeline.frontend.alignment import follow, no_paths
+from streamd_pipeline.frontend.fingerprint import fingerprint_of, unpack
 from streamd_pipeline.frontend.legs import Legs
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.claim import Claim, Voiceprint
@@ -31,6 +34,7 @@ class Call:
         )
         self._judge = Judge(Thresholds.of(profile.parts["thresholds"], policy), profile.tuning)
         self._watch = Watch(self._weigher.tracker)
+        self._replays = Replays(self._weigher, profile.tuning)
         self._without_voiceprint: Reason | None = Reason.NO_CLAIM
         self._held = self._ever_rejected = False
         self._samples = self._speech_samples = self._quiet_samples = self._reported_at = 0
@@ -54,24 +58,27 @@ class Call:
     @property
     def state(self) -> State:
         judge, (decision, reason) = self._judge, self._verdict
+        is_replay = self._replays.is_found
+        fault = self._fault if reason is Reason.UNUSABLE_AUDIO else None
         return State(
             audio_s=seconds(self._samples),
             speech_s=seconds(min(self._speech_samples, self._samples)),
             decision=decision,
             reason=reason,
-            llr=judge.evidence.llr if judge.evidence else 0.0,
+            llr=judge.evidence.llr if judge.evidence and not is_replay else 0.0,
             false_accept=self._policy.false_accept,
             alarms=Alarms(
                 self._ever_rejected,
                 judge.speaker_changes,
                 self._weigher.spent_looks,
                 self._watch.hit,
+                (Reason.REPLAY.value,) if is_replay else (),
             ),
             holder=judge.evidence.holder
             if judge.evidence and decision is Decision.ACCEPT
             else None,
             speaker_changed_s=self._speaker_changed_s,
-            fault=self._fault if reason is Reason.UNUSABLE_AUDIO else None,
+            fault=MESSAGE if reason is Reason.REPLAY else fault,
             first_accept_s=self._first_accept_s,
             accepted_s=seconds(self._spent[Decision.ACCEPT]),
             rejected_s=seconds(self._spent[Decision.REJECT]),
@@ -82,18 +89,22 @@ class Call:
         self._ever_rejected, self._watch.hit = alarms.ever_rejected, alarms.watchlist_hit
         self._judge.speaker_changes = alarms.speaker_changes
         self._weigher.earlier_looks = alarms.looks
+        self._replays.is_found |= Reason.REPLAY in alarms.risks
 
     def claim(
         self,
         voiceprint: Voiceprint | Reason,
         holders: Mapping[str, Voiceprint] = {},
         own_agents: Collection[str] = (),
+        recordings: Sequence[bytes] = (),
     ) -> State:
         """A reason says why there is no voiceprint of the speaker who is claimed.
 
         `holders` are the further people of a joint account, who count even then. `own_agents`
-        names the agents whose own account it is.
+        names the agents whose own account it is. `recordings` are the account's fingerprints, and
+        a damaged one raises ValueError before anything has changed.
         """
+        self._replays.look_for(unpack(recordings))
         voiceprints: dict[str | None, Voiceprint] = dict(holders.items())
         if not isinstance(voiceprint, Reason):
             voiceprints[None] = voiceprint
@@ -105,6 +116,16 @@ class Call:
         self._judge.start_claim()
         self._decide()
         return self._report()
+
+    def add_recordings(self, recordings: Sequence[bytes]) -> State | None:
+        """More fingerprints of the claimed account. They apply to what has been said, too."""
+        self._replays.add(unpack(recordings))
+        self._decide()
+        return self._report() if self._present_verdict() != self._verdict else None
+
+    def fingerprint(self) -> bytes:
+        """Of the first 60 s and the latest 30 s that the claimed person may have said, if any."""
+        return self._replays.fingerprint()
 
     def watch(self, watchlist: Watchlist) -> State | None:
         """A new or changed list applies to what the caller has already said."""
@@ -209,6 +230,7 @@ class Call:
         self._judge.judge(floor.caller.number if floor.caller else None, self._weigher.evidence)
         if floor.caller and self._judge.speaker_changes > changes:
             self._speaker_changed_s = floor.caller.since_s
+        self._replays.check(is_accepted=self._judge.decision is Decision.ACCEPT)
 
     def _audible(self, pcm: Pcm) -> Pcm:
         return np.zeros_like(pcm) if self._held else pcm
@@ -234,6 +256,8 @@ class Call:
         decision = self._judge.decision
         if self._watch.hit:
             return Decision.REJECT, Reason.WATCHLIST
+        if self._replays.is_found:
+            return Decision.REJECT, Reason.REPLAY
         if self._without_voiceprint:
             return Decision.UNDECIDED, self._without_voiceprint
         if decision is not Decision.REJECT and self._held:
@@ -242,7 +266,8 @@ class Call:
             return Decision.UNDECIDED, Reason.UNUSABLE_AUDIO
         if decision is Decision.ACCEPT and self._weigher.floor.is_interrupted:
             return Decision.UNDECIDED, Reason.STALE
-        if decision is Decision.ACCEPT and (self._weigher.floor.in_doubt or self._watch.suspects):
+        is_suspect = self._watch.suspects or self._replays.suspects
+        if decision is Decision.ACCEPT and (self._weigher.floor.in_doubt or is_suspect):
             return Decision.UNDECIDED, Reason.INCONCLUSIVE
         return decision, self._judge.reason
 
@@ -261,5 +286,8 @@ def warm_up(profile: Profile) -> None:
     noise = np.random.default_rng(0).integers(-9999, 9999, 4 * SAMPLE_RATE, np.int16)
     Call(profile, Policy()).push(noise, noise[::-1])
     call = Call(profile, Policy(speech_gate=False))
-    call.claim(voiceprint_of(profile, list(profile.extractor(speech_gate=False).whole(noise))))
+    speech = list(profile.extractor(speech_gate=False).whole(noise))
+    call.claim(voiceprint_of(profile, speech))
     call.push(noise)
+    stored = unpack([fingerprint_of(speech)])
+    follow(speech[0].marks, stored, no_paths(stored))

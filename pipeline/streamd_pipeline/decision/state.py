@@ -15,6 +15,7 @@ class Reason(StrEnum):
     MISMATCH = "mismatch"
     SPEAKER_CHANGED = "speaker_changed"
     WATCHLIST = "watchlist"
+    REPLAY = "replay"
     NOT_ENOUGH_SPEECH = "not_enough_speech"
     INCONCLUSIVE = "inconclusive"
     UNUSABLE_AUDIO = "unusable_audio"
@@ -66,7 +67,7 @@ class State:
     speaker_changed_s: float | None = None
     """When the latest of the `speaker_changes` happened, which is before it was noticed."""
     fault: str | None = None
-    """What is wrong with the audio, when the reason is `UNUSABLE_AUDIO`."""
+    """What is wrong with the audio, when the reason is `UNUSABLE_AUDIO` or `REPLAY`."""
     calibration: str | None = None
     """Names the profile's calibration, with what the site's speakers have added to it."""
     first_accept_s: float | None = None

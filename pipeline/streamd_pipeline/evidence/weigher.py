@@ -1,7 +1,7 @@
 """From blocks of speech to the evidence that the claimed person has the phone."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from streamd_pipeline.decision.verdict import Evidence
@@ -11,7 +11,7 @@ from streamd_pipeline.evidence.gallery import Gallery, Probe
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.claim import Claim
 from streamd_pipeline.scoring.scorer import Scores
-from streamd_pipeline.scoring.speech import SpeechBlock
+from streamd_pipeline.scoring.speech import SpeechBlock, Sums, sums_of
 from streamd_pipeline.units import BLOCK_S, CHUNK_BLOCKS
 from streamd_pipeline.voices.floor import Floor
 from streamd_pipeline.voices.voice import Voice
@@ -89,6 +89,15 @@ class Weigher:
     def finish(self) -> None:
         if self.floor.caller:
             self._weigh(self.floor.caller, is_last=True)
+
+    def llr_of(self, sums: Sums, speech: Sequence[SpeechBlock]) -> float:
+        """Of any speech, against the holder that it is most like; 0 if there is no telling."""
+        matcher = self._profile.matcher
+        scores = (matcher.inputs(claim, sums, speech) for claim in self._holders.values())
+        return max((matcher.llr(inputs) for inputs in scores if inputs), default=0)
+
+    def llr_alone(self, speech: Sequence[SpeechBlock]) -> float:
+        return self.llr_of(sums_of(self._profile.scorers, speech), speech)
 
     def _reconsider(self) -> None:
         """The caller may now be an agent, and so may the voice that had the phone before."""

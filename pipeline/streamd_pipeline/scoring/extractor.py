@@ -9,6 +9,7 @@ from numba import njit
 
 from streamd_pipeline.frontend.blocks import Block
 from streamd_pipeline.frontend.detector import ORDINARY, Detection, Detector
+from streamd_pipeline.frontend.fingerprint import Marker
 from streamd_pipeline.frontend.gate import tick_spectra
 from streamd_pipeline.frontend.legs import Legs
 from streamd_pipeline.frontend.repeats import Repeats
@@ -44,7 +45,7 @@ class Extractor:
         self.scorers, self.detector = scorers, detector
         self.chunker, self.finder = TickCutter(), SpeechFinder(detector is not None)
         self._observers = {name: scorer.observer() for name, scorer in scorers.items()}
-        self._repeats = Repeats()
+        self._marker, self._repeats = Marker(), Repeats()
 
     def flush(self) -> Tick:
         """What is left before a hold, a gap or the end of the call."""
@@ -78,6 +79,7 @@ class Extractor:
     def observe(self, block: Block, prepared: Sequence[Any]) -> SpeechBlock:
         """`prepared` has what each scorer made of the block, in their order."""
         contrast, spectrum = _contrast_and_spectrum(block.bands)
+        marks = self._marker.push(block.audio)
         observers = zip(self._observers.items(), prepared, strict=True)
         return SpeechBlock(
             seconds=block.seconds,
@@ -87,8 +89,9 @@ class Extractor:
             contrast=contrast,
             spectrum=spectrum,
             quality=ORDINARY if block.quality is None else block.quality,
-            is_repeat=self._repeats.push(block.cepstra) > 0,
+            is_repeat=self._repeats.push(marks),
             observations={name: observer(given) for (name, observer), given in observers},
+            marks=marks,
         )
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamd_pipeline.frontend.detector import OUTPUTS, Fault
+from streamd_pipeline.frontend.fingerprint import NO_MARKS, Marks
 from streamd_pipeline.scoring.networks import LargeNetwork
 from streamd_pipeline.scoring.scorer import Scorer
 from streamd_pipeline.units import CHUNK_BLOCKS, Floats, Pcm
@@ -33,6 +34,8 @@ class SpeechBlock:
     """Whether the very same speech was heard a little earlier, as in a loop."""
     observations: Mapping[str, Any] = field(repr=False)
     """By the name of the scorer."""
+    marks: Marks = field(default_factory=NO_MARKS.copy, repr=False)
+    """Its part of a fingerprint."""
 
 
 class Sums:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from streamd_pipeline.frontend.fingerprint import Marks
 from streamd_pipeline.scoring.claim import Claim
 from streamd_pipeline.scoring.fusion import Fusion
 from streamd_pipeline.scoring.networks import LargeNetwork
@@ -22,6 +23,7 @@ from streamd_pipeline.scoring.speech import SpeechBlock, Sums, sums_of
 from streamd_pipeline.tuning import Tuning
 from streamd_pipeline.units import CHUNK_BLOCKS, MEMORY_S, Floats
 from streamd_pipeline.voices.comparison import Comparer
+from streamd_pipeline.voices.trail import joined
 from streamd_pipeline.voices.voice import Chunk, Entry, Voice
 
 _MOST_VOICES = 6
@@ -66,6 +68,9 @@ class Tracker:
         voice = self.voices[-1] if self.voices else self._new_voice(len(traits))
         # After a break, a newcomer is as likely as not.
         prior = -self._tuning.newcomer_nats if self.is_broken else self._tuning.change_nats
+        if len(self.entries) == _KEPT_BLOCKS:
+            oldest = self.entries[0]
+            oldest.voice.trail = joined([oldest.voice.trail, oldest.block.marks])
         self.entries.append(Entry(next(self._blocks), block, start_s, traits, voice, prior))
         self.is_broken = False
         voice.add(self.entries[-1])
@@ -87,6 +92,9 @@ class Tracker:
     def speech_of(self, voice: Voice) -> list[SpeechBlock]:
         """Its latest blocks."""
         return [entry.block for entry in self.entries if entry.voice is voice]
+
+    def marks_of(self, voice: Voice) -> Marks:
+        return joined([voice.trail, *(block.marks for block in self.speech_of(voice))])
 
     @property
     def run(self) -> list[Entry]:
@@ -190,6 +198,7 @@ class Tracker:
         if unlike.min() < self._tuning.doubt_nats:
             kept = others[int(unlike.argmin())]
             kept.absorb(present)
+            kept.trail = joined([kept.trail, present.trail])
             kept.turns += present.turns
             kept.spoken_s += present.spoken_s
             kept.embedded_at_s += present.embedded_at_s
