@@ -1,4 +1,4 @@
-"""Writes the outcomes of calls to the audit trail, in batches."""
+"""Writes the outcomes of calls, and who viewed what, to the audit trail, in batches."""
 
 import asyncio
 from collections import deque
@@ -36,8 +36,11 @@ class CallLog:
         stored = speaker.serials if speaker and not speaker.reason and renews(last) else {}
         serials = [stored[holder] for holder in holders if holder in stored]
         event = replace(outcome_of(last, actor, model), holder=holders[-1] if holders else None)
+        self.note(event, serials)
+
+    def note(self, event: AuditEvent, renewed: Sequence[int] = ()) -> None:
         if len(self._unwritten) < _MOST_UNWRITTEN:
-            self._unwritten.append((event, serials))
+            self._unwritten.append((event, list(renewed)))
 
     async def flush(self) -> None:
         """If this fails, the outcomes wait for the next try."""

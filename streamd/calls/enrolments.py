@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable
 from functools import partial
 
 from msgspec.structs import replace
@@ -11,12 +12,14 @@ from streamd.base.errors import StreamdError
 from streamd.calls.async_store import AsyncStore
 from streamd.calls.feed import Feed
 from streamd.calls.live_call import LiveCall
+from streamd.calls.recorder import Recorder
 from streamd.calls.registry import Calls
 from streamd.calls.workers import Workers
 from streamd.speakers.records import STILL_ACCEPTED, erases, person_of
 from streamd.store.rights import AuditEvent
 from streamd.wire.events import DecisionEvent, EnrolmentEvent, timestamp
 from streamd.wire.requests import OK, Delete, Enroll, OptOut, Reply
+from streamd.wire.webhooks import about_enrolment
 from streamd.worker.messages import AnswerRequest
 from streamd_pipeline.units import SAMPLE_RATE
 
@@ -28,8 +31,11 @@ _UNNOTICED_BYTES = 5 * 2 * SAMPLE_RATE
 
 
 class Enrolments:
-    def __init__(self, calls: Calls, workers: Workers, store: AsyncStore, feed: Feed) -> None:
+    def __init__(
+        self, calls: Calls, workers: Workers, store: AsyncStore, feed: Feed, recorder: Recorder
+    ) -> None:
         self._calls, self._workers, self._store, self._feed = calls, workers, store, feed
+        self._recorder = recorder
         self.tasks: dict[asyncio.Task[None], _SpeechCollector] = {}
 
     def is_enrolling(self, erasure: Delete) -> bool:
@@ -41,6 +47,27 @@ class Enrolments:
             if erases(erasure, collector.request):
                 collector.abandon(error)
 
+    def cancel(self, call_id: str, actor: str) -> None:
+        """Once all the speech is there, it is too late."""
+        for collector in self.tasks.values():
+            if collector.request.call_id == call_id and not collector.speech.done():
+                return collector.abandon(StreamdError(f"{actor} cancelled it", "cancelled"))
+        raise StreamdError(f"no enrolment is listening to call {call_id!r}", "conflict")
+
+    def latest(self) -> list[EnrolmentEvent]:
+        """Of each that is under way."""
+        return [collector.latest for collector in self.tasks.values()]
+
+    async def from_files(self, request: Enroll, job: Awaitable[Reply]) -> Reply:
+        """Tells the webhook's receiver how it went."""
+        try:
+            reply = await job
+        except StreamdError as error:
+            self._recorder.post(about_enrolment(request, Reply(ok=False, error=error.code)))
+            raise
+        self._recorder.post(about_enrolment(request, reply))
+        return reply
+
     async def begin(self, request: Enroll, actor: str) -> EnrolmentEvent:
         """Only speech from now on is used."""
         assert request.call_id
@@ -50,7 +77,12 @@ class Enrolments:
         except StreamdError as error:
             await self._note_refusal(request, actor, asked, error)
             raise
-        task = asyncio.create_task(self._finish(collector, actor, asked))
+
+        async def finish() -> None:
+            await self._finish(collector, actor, asked)
+            self._recorder.post(about_enrolment(request, collector.latest))
+
+        task = asyncio.create_task(finish())
         self.tasks[task] = collector
         task.add_done_callback(self.tasks.pop)
         return collector.report("listening")
@@ -110,7 +142,7 @@ class _SpeechCollector:
     def report(
         self, state: str, error: StreamdError | None = None, reply: Reply = OK
     ) -> EnrolmentEvent:
-        event = EnrolmentEvent(
+        self.latest = event = EnrolmentEvent(
             call_id=self._live.latest.call_id,
             speaker_id=self.request.speaker_id,
             time=timestamp(time.time()),

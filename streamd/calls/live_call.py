@@ -15,7 +15,7 @@ from streamd.base.errors import StreamdError
 from streamd.calls.agent_leg import LATEST_S, AgentLeg
 from streamd.calls.worker_process import WorkerProcess
 from streamd.speakers.records import SpeakerLookup
-from streamd.wire.events import DecisionEvent, Moment
+from streamd.wire.events import DecisionEvent
 from streamd.wire.reporter import Reporter
 from streamd.worker import messages
 from streamd.worker.messages import Outcome, ProfileInfo
@@ -28,7 +28,6 @@ BYTES_PER_S, _TICK_BYTES = 2 * SAMPLE_RATE, 2 * TICK_SAMPLES
 _STEP_BYTES = 4 * _TICK_BYTES  # other calls get their turn between the steps of a long message
 _STEPS_AT_WORK = 3
 _MOST_WAITING_BYTES = 4 * BYTES_PER_S  # of the caller's audio that waits for the agent's
-_TIMELINE_EVENTS = 300
 _Done = asyncio.Future[DecisionEvent]
 _NUMBERS = itertools.count()
 
@@ -107,13 +106,13 @@ class LiveCall:
         self._queued_claims: deque[_Claim] = deque()
         self.started = self._published = time.monotonic()
         self.latest = replace(reporter).event(state)  # `open` announces it
-        self.timeline: deque[Moment] = deque(maxlen=_TIMELINE_EVENTS)
         self.packets = reporter.packets
         self.ended_by: str | None = None
         self.before_end: Callable[[], None] | None = None
         """Called before the call ends, so that its source can hand over any buffered audio."""
         self.on_speech: Callable[[bytes], None] | None = None
         """Is given the speech that each step heard, after that step's events are out."""
+        self.on_event: Callable[[DecisionEvent, Alarms], None] | None = None
         self.closed: asyncio.Future[Carryover] = asyncio.Future()
         """Done once the last event is out."""
 
@@ -408,14 +407,6 @@ class LiveCall:
 
     def _announce(self, event: DecisionEvent) -> None:
         self.latest, self._published = event, time.monotonic()
-        moment = Moment(
-            event.audio_s,
-            event.speech_s,
-            event.llr,
-            event.decision,
-            event.speaker_changes,
-            event.speaker_changed_s,
-        )
-        if not self.timeline or moment != self.timeline[-1]:
-            self.timeline.append(moment)
+        if self.on_event:
+            self.on_event(event, self._state.alarms)
         self._observer.announce(event)

@@ -22,6 +22,8 @@ class Metrics:
         self._decisions = cache(decisions.labels)
         self._lost = self._counter("packets_lost", "RTP packets that never came, of ended calls.")
         self._dropped = self._counter("packets_dropped", "RTP packets refused, of ended calls.")
+        self.webhooks = self._counter("webhooks", "Tries of webhooks, and drops.", "result")
+        self.records_dropped = self._counter("records_dropped", "Calls ended but not recorded.")
         self.latency = Histogram(
             "streamd_latency_seconds",
             "From a tick of audio being read to its result.",

@@ -4,14 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from streamd.base.errors import StreamdError
 from streamd.calls.async_store import AsyncStore
-from streamd.calls.call_log import CallLog
 from streamd.calls.enrolments import Enrolments
+from streamd.calls.lookups import Lookups
 from streamd.calls.registry import Calls
 from streamd.calls.store_sync import StoreSync
 from streamd.calls.voice_jobs import VoiceJobs
@@ -20,6 +19,7 @@ from streamd.speakers.answers import answer
 from streamd.speakers.records import DELETED_MEANWHILE, SpeakerLookup, person_of
 from streamd.wire import requests
 from streamd.wire.events import DecisionEvent, Heartbeat
+from streamd.wire.records import Key
 from streamd.wire.requests import OK, Reply, Request
 from streamd_pipeline.decision.state import Reason
 
@@ -34,7 +34,7 @@ class Operations:
     calls: Calls
     store: AsyncStore
     sync: StoreSync
-    call_log: CallLog
+    lookups: Lookups
     jobs: VoiceJobs
     enrolments: Enrolments
     status: Callable[[], Heartbeat]
@@ -68,12 +68,14 @@ class Operations:
         """
         actor, calls = requests.actor_of(request, sender.name), self.calls
         match request:
-            case requests.Claim(call_id, speaker_id, false_accept):
+            case requests.Claim(call_id, speaker_id, false_accept, wait):
                 calls.check_level(false_accept)
+                if not wait:
+                    calls.get(call_id)
                 if calls.settings.database:
                     return self._share(request, actor)
                 claimed = calls.claim(call_id, speaker_id, false_accept, actor)
-                return _with_call(claimed) if claimed else OK
+                return self.lookups.claimed(claimed) if claimed else OK
             case requests.Hold(call_id, held):
                 return _with_call(calls.get(call_id).hold(held, by="control"))
             case requests.End(call_id):
@@ -86,20 +88,23 @@ class Operations:
                 return Reply(ok=True, calls=[live.latest for live in calls.live.values()])
             case requests.State(str(call_id)):
                 return Reply(ok=True, call=calls.get(call_id).latest)
-            case requests.Timeline(call_id):
-                return Reply(ok=True, timeline=list(calls.get(call_id).timeline))
+            case requests.Whoami():
+                return Reply(ok=True, key=Key(sender.name, sender.role.name))
             case requests.Status():
                 return Reply(ok=True, status=self.status())
             case requests.Reload():
                 return self._reload()
             case requests.Enroll(call_id=str()):
                 return self._enrol_live(request, actor)
+            case requests.CancelEnrolment(call_id):
+                self.enrolments.cancel(call_id, actor)
+                return OK
             case requests.Identify():
                 return self.jobs.submit(request, audio, actor, asked)
             case requests.Enroll() | requests.Watch() | requests.AddAgent():
                 return self._store_voice(request, self.jobs.submit(request, audio, actor, asked))
-        if isinstance(request, requests.ListRequest | requests.Show | requests.Audit):
-            return self._read_records(request, actor)
+        if isinstance(request, requests.ReadRequest):
+            return self.lookups.answer(request, actor)
         return self._change_records(request, actor)
 
     def refusal(self, error: Exception) -> Reply:
@@ -113,7 +118,7 @@ class Operations:
     async def _share(self, claim: requests.Claim, actor: str) -> Reply:
         await self.sync.share(claim, actor)
         live = self.calls.live.get(claim.call_id)
-        return await _with_call(live.settled()) if live and not live.ended_by else OK
+        return await self.lookups.claimed(live.settled()) if live and not live.ended_by else OK
 
     async def _reload(self) -> Reply:
         await self.reload()
@@ -123,21 +128,18 @@ class Operations:
         return Reply(ok=True, enrolment=await self.enrolments.begin(request, actor))
 
     async def _store_voice(self, request: Request, job: Awaitable[Reply]) -> Reply:
+        if isinstance(request, requests.Enroll):
+            job = self.enrolments.from_files(request, job)
         reply = await job
         await self._put_in_force(request)
         return reply
-
-    async def _read_records(self, request: Request, actor: str) -> Reply:
-        if isinstance(request, requests.Audit):
-            await self._flush_call_log()
-        return await self.store.run_reading(partial(answer, self.store.records, request, actor))
 
     async def _change_records(self, request: Request, actor: str) -> Reply:
         is_storing = self.jobs.is_storing(request)
         if isinstance(request, requests.Delete):
             is_storing |= self.enrolments.is_enrolling(request)
         if isinstance(request, requests.Export | requests.Delete):
-            await self._flush_call_log()
+            await self.lookups.catch_up()
         change = partial(answer, self.store.records, request, actor, is_storing)
         reply = await self.store.run_writing(change)
         match request:
@@ -148,10 +150,6 @@ class Operations:
                 self.enrolments.abandon(request, refusal)
         await self._put_in_force(request)
         return reply
-
-    async def _flush_call_log(self) -> None:
-        with suppress(StreamdError):  # a full disk can still be read
-            await self.call_log.flush()
 
     async def _put_in_force(self, request: Request) -> None:
         """A change in the store is acknowledged only once it holds for this node's calls."""

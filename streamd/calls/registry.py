@@ -6,20 +6,24 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
+from streamd.calls.call_history import CallHistory
 from streamd.calls.call_log import CallLog
 from streamd.calls.feed import Feed
 from streamd.calls.live_call import Carryover, LiveCall
 from streamd.calls.load import Load
 from streamd.calls.metrics import Metrics
+from streamd.calls.recorder import Recorder
 from streamd.calls.voice_loader import VoiceLoader
 from streamd.calls.worker_process import WorkerProcess
 from streamd.calls.workers import Workers
 from streamd.host.cores import cores
 from streamd.speakers.records import SpeakerLookup
 from streamd.store.person import Person
+from streamd.store.rights import is_tag
 from streamd.wire.events import DecisionEvent
 from streamd.wire.reporter import Reporter
 from streamd_pipeline.decision.state import Alarms, Reason, State
@@ -39,11 +43,15 @@ class _CallContext:
     actor: str = ""
     started: float | None = None
     carryover: asyncio.Future[Carryover] | None = None
+    history: CallHistory | None = None
+    opening: asyncio.Task[None] | None = None
     expiry: float = 0
 
     def claim(self, speaker_id: str | None, false_accept: float | None, actor: str) -> None:
         if speaker_id:
             self.speaker_id, self.actor = speaker_id, actor
+            if self.history:
+                self.history.actor = actor
         self.false_accept = min(filter(None, (false_accept, self.false_accept)), default=None)
 
 
@@ -56,7 +64,9 @@ class Calls:
         call_log: CallLog,
         feed: Feed,
         metrics: Metrics,
+        recorder: Recorder,
     ) -> None:
+        self._recorder = recorder
         self.settings, self._workers, self._loader = settings, workers, loader
         self._call_log, self._feed, self.metrics = call_log, feed, metrics
         self.live: dict[str, LiveCall] = {}
@@ -83,7 +93,7 @@ class Calls:
         context = self._expected.get(call_id) or _CallContext(actor=actor)
         context.claim(speaker_id, false_accept, actor)
         profile = self.load.choose(self._workers.profiles)
-        name = (profile or self._workers.profiles[-1]).name
+        name, model, *_ = profile or self._workers.profiles[-1]
         reporter = Reporter(call_id, context.speaker_id, name, self.settings.valid_for_s)
         reason = Reason.NOT_ENOUGH_SPEECH if context.speaker_id else Reason.NO_CLAIM
         state = State(context.false_accept or self.settings.false_accept, Alarms(), reason=reason)
@@ -92,7 +102,8 @@ class Calls:
             if context.carryover and context.carryover.done():
                 reporter.seq, alarms = context.carryover.result()
                 state = replace(state, alarms=alarms)
-            self._feed.publish(reporter.failure(state, "overloaded"))
+            self._feed.publish(refusal := reporter.failure(state, "overloaded"))
+            self._recorder.note(CallHistory(refusal, model, context.actor), refusal, state.alarms)
             raise StreamdError(cause or "the machine has no time for another call", "overloaded")
 
         self._expected.pop(call_id, None)
@@ -100,6 +111,8 @@ class Calls:
         worker = min(self._workers.ready, key=self._by_worker.__getitem__)
         live = self.live[call_id] = LiveCall(reporter, state, profile, worker, self)
         self._contexts[live] = context
+        context.history = context.history or CallHistory(live.latest, model, context.actor)
+        live.on_event = partial(self._recorder.note, context.history)
         self._by_worker[worker] += 1
         self.load.calls[profile.name] += 1
         self.metrics.calls_started.labels(profile.name).inc()
@@ -108,16 +121,16 @@ class Calls:
             self._look_up(live)
         if context.false_accept:
             live.demand(context.false_accept)
-        if context.carryover:
-            context.carryover.add_done_callback(lambda done: live.open(done.result()))
-        else:
-            live.open(Carryover(0, Alarms()))
+        context.opening = asyncio.create_task(self._open(live, context))
         return live
 
     def get(self, call_id: str) -> LiveCall:
         if not self._is_live(call_id):
             raise StreamdError(f"no call {call_id!r} is in progress", "unknown_call")
         return self.live[call_id]
+
+    def history(self, call_id: str) -> CallHistory | None:
+        return self._contexts[self.live[call_id]].history if self._is_live(call_id) else None
 
     def claim(
         self, call_id: str, speaker_id: str, false_accept: float | None, actor: str
@@ -213,6 +226,22 @@ class Calls:
         self.load.note(call.profile.name, busy_s, audio_s)
         if audio_s:
             self.metrics.latency.observe(waited_s)
+
+    async def _open(self, live: LiveCall, context: _CallContext) -> None:
+        """The call goes on from wherever it has come furthest: here, or on another node."""
+        assert context.history
+        elsewhere = await self._recorder.left_elsewhere(context.history)
+        earlier = await context.carryover if context.carryover else Carryover(0, Alarms())
+        if elsewhere and (record := elsewhere.record).seq > earlier.seq:
+            earlier = Carryover(record.seq, elsewhere.alarms)
+            if record.false_accept < live.latest.false_accept:
+                context.claim(None, record.false_accept, context.actor)
+                live.demand(record.false_accept)
+            if record.claims and not (context.speaker_id or is_tag(record.speaker_id)):
+                context.claim(record.speaker_id, None, record.claims[-1].actor)
+                if not live.ended_by:
+                    self._look_up(live)
+        live.open(earlier)
 
     def _refusal(self) -> str | None:
         if self.is_closing:

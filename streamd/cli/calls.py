@@ -9,7 +9,7 @@ from streamd.base.settings import load_settings
 from streamd.cli import connect
 from streamd.cli.options import Audio, Channel, Config, FalseAccept, Json, Profile, Speaker
 from streamd.cli.output import print_event
-from streamd.wire.requests import check_id
+from streamd.wire.requests import Claim, check_id
 
 app = typer.Typer()
 
@@ -67,9 +67,11 @@ def claim(
 ) -> None:
     """Say who a call claims to be."""
     with connect.daemon(config) as client:
-        event = client.claim(call_id, speaker, false_accept)
-    if event:
-        print_event(event, as_json, with_ids=True)
+        reply = client.ask(Claim(call_id, speaker, false_accept))
+    if reply.warning:
+        typer.echo(f"warning: {reply.warning}", err=True)
+    if reply.call:
+        print_event(reply.call, as_json, with_ids=True)
     elif not as_json:
         print(f"the claim waits for call {call_id}")
 

@@ -82,7 +82,7 @@ def rotate_key(config: Config = None) -> None:
 def add(
     name: _Name,
     role: Annotated[
-        str, Option(help="read, calls or manage; each includes those before.")
+        str, Option(help="read; audit or calls, which each add to it; or manage.")
     ] = "read",
     out: Annotated[Path | None, Option(metavar="FILE", help="By default it is printed.")] = None,
     config: Config = None,

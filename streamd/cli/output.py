@@ -11,7 +11,7 @@ def named(speaker_id: str, holder: str | None) -> str:
     return f"{speaker_id} (holder {holder})" if holder else speaker_id
 
 
-def print_json(value: msgspec.Struct) -> None:
+def print_json(value: object) -> None:
     print(msgspec.json.encode(value).decode(), flush=True)
 
 

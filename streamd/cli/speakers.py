@@ -1,4 +1,4 @@
-"""Commands about stored voices: `speakers`, `watchlist`, `agents` and `audit`."""
+"""Commands about stored voices: `speakers`, `watchlist` and `agents`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -22,7 +22,7 @@ from streamd.cli.options import (
 )
 from streamd.cli.output import named, print_json, print_rows
 from streamd.wire.records import Export
-from streamd.wire.requests import AddAgent
+from streamd.wire.requests import AddAgent, Speakers
 
 app = typer.Typer()
 speakers = typer.Typer(help="List, import, export and erase speakers.", no_args_is_help=True)
@@ -51,10 +51,14 @@ def list_speakers(search: _Search = "", as_json: Json = False, config: Config = 
 
 @speakers.command()
 def show(
-    speaker: Speaker, holder: Holder = None, as_json: Json = False, config: Config = None
+    speaker: Speaker,
+    holder: Holder = None,
+    as_json: Json = False,
+    by: By = None,
+    config: Config = None,
 ) -> None:
     """Show one speaker, or one holder."""
-    with connect.voices(config) as api:
+    with connect.voices(config, by) as api:
         record = api.show(speaker, holder)
     if as_json:
         return print_json(record)
@@ -81,8 +85,8 @@ def delete(
     who = named(speaker, holder)
     connect.confirm(f"Erase {who}{'' if holder else ', with any further holders,'} for good?", yes)
     with connect.voices(config, by) as api:
-        api.delete(speaker, holder)
-    print(f"deleted {who}")
+        is_erased = api.delete(speaker, holder)
+    print(f"deleted {who}" if is_erased else f"deleted the records of {who}, who had no voiceprint")
 
 
 @speakers.command()
@@ -93,9 +97,10 @@ def opt_out(
     who = named(speaker, holder)
     connect.confirm(f"Erase the voice of {who} for good, and block enrolment?", yes)
     with connect.voices(config, by) as api:
-        api.opt_out(speaker, holder)
-        print(f"{who} has opted out")
-        for other in api.show(speaker, holder).holders:
+        erased = "their voiceprint was" if api.opt_out(speaker, holder) else "nothing was"
+        print(f"{who} has opted out, and {erased} erased")
+        accounts = [] if holder else api.ask(Speakers(speaker, whole=True)).speakers or []
+        for other in (each for first in accounts if first.id == speaker for each in first.holders):
             print(f"{named(speaker, other.holder)} is still {other.status}")
 
 
@@ -190,25 +195,16 @@ def remove_agent(name: _Entry, yes: Yes = False, by: By = None, config: Config =
     print(f"removed {name}")
 
 
-@app.command()
-def audit(
-    speaker: Annotated[str | None, Argument(help="Only this speaker's or agent's entries.")] = None,
-    as_json: Json = False,
-    config: Config = None,
-) -> None:
-    """Print the audit trail, oldest first."""
-    columns = "time", "action", "speaker_id", "call_id", "actor", "outcome", "note"
-    with connect.voices(config) as api:
-        print_rows(api.audit(speaker), as_json, *columns, "holder", "other_id")
-
-
 def _write_export(held: Export, file: Path) -> None:
     from zipfile import ZipFile
 
     from streamd.base.files import replacing
 
     with replacing(file) as new, ZipFile(new, "w") as archive:
-        for name, part in (("speaker", held.speaker), ("audit", held.audit)):
+        parts: dict[str, object] = {"speaker": held.speaker, "audit": held.audit}
+        if held.calls:
+            parts |= {"calls": held.calls, "timelines": held.timelines}
+        for name, part in parts.items():
             archive.writestr(f"{name}.json", msgspec.json.format(msgspec.json.encode(part)))
         if held.speech:
             archive.writestr("speech.flac", held.speech)

@@ -5,7 +5,7 @@ from streamd.client.node import FilePath, Node, present
 from streamd.client.speakers import SpeakerRequests
 from streamd.client.subscription import Subscription
 from streamd.wire import requests, stereo
-from streamd.wire.events import DecisionEvent, EnrolmentEvent, Heartbeat, Moment
+from streamd.wire.events import DecisionEvent, EnrolmentEvent, Heartbeat
 
 _SEND_BYTES = 160_000
 _TICK_BYTES = 3840  # the daemon scores nothing shorter, so nothing shorter is worth a request
@@ -127,14 +127,14 @@ class Client(SpeakerRequests):
         )
         return present(self.ask(request).enrolment)
 
+    def cancel_enrolment(self, call_id: str) -> None:
+        self.ask(requests.CancelEnrolment(call_id, by=self.by))
+
     def state(self, call_id: str) -> DecisionEvent:
         return present(self.ask(requests.State(call_id)).call)
 
     def calls(self) -> list[DecisionEvent]:
         return present(self.ask(requests.State()).calls)
-
-    def timeline(self, call_id: str) -> list[Moment]:
-        return present(self.ask(requests.Timeline(call_id)).timeline)
 
     def status(self) -> Heartbeat:
         return present(self.ask(requests.Status()).status)

@@ -1,4 +1,4 @@
-"""The requests about voices. The commands use them without a daemon too."""
+"""The requests about voices and recorded calls. The commands use them without a daemon too."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -7,6 +7,8 @@ from typing import Self
 
 from streamd.client.node import present
 from streamd.wire import requests
+from streamd.wire.events import Moment
+from streamd.wire.history import CallRecord, Overview
 from streamd.wire.records import AuditEntry, Export, Identification, Record
 
 log = logging.getLogger(__name__)
@@ -40,14 +42,15 @@ class SpeakerRequests(ABC):
         return self._listed(requests.Speakers, search)
 
     def show(self, speaker_id: str, holder: str | None = None) -> Record:
-        return present(self.ask(requests.Show(speaker_id, holder)).speaker)
+        return present(self.ask(requests.Show(speaker_id, holder, by=self.by)).speaker)
 
-    def delete(self, speaker_id: str, holder: str | None = None) -> None:
-        """One further holder, or else the account with all its holders."""
-        self.ask(requests.Delete(speaker_id, holder, by=self.by))
+    def delete(self, speaker_id: str, holder: str | None = None) -> bool:
+        """One further holder, or else the whole account. Returns whether a voice was erased."""
+        return self._erase(requests.Delete(speaker_id, holder, by=self.by))
 
-    def opt_out(self, speaker_id: str, holder: str | None = None) -> None:
-        self.ask(requests.OptOut(speaker_id, holder, by=self.by))
+    def opt_out(self, speaker_id: str, holder: str | None = None) -> bool:
+        """Returns whether a voice was erased."""
+        return self._erase(requests.OptOut(speaker_id, holder, by=self.by))
 
     def opt_in(self, speaker_id: str, holder: str | None = None) -> None:
         self.ask(requests.OptIn(speaker_id, holder, by=self.by))
@@ -55,11 +58,28 @@ class SpeakerRequests(ABC):
     def export(self, speaker_id: str, holder: str | None = None) -> Export:
         return present(self.ask(requests.Export(speaker_id, holder, by=self.by)).export)
 
-    def audit(self, speaker_id: str | None = None) -> Iterator[AuditEntry]:
-        after = ""
-        while page := present(self.ask(requests.Audit(speaker_id, after, _PAGE)).audit):
+    def audit(self, speaker_id: str | None = None, **filters: object) -> Iterator[AuditEntry]:
+        """The filters are the fields of the request `audit`."""
+        fields = {"speaker_id": speaker_id, "limit": _PAGE} | filters
+        while page := present(self.ask(requests.built(requests.Audit, fields)).audit):
             yield from page
-            after = page[-1].entry
+            fields["after"] = page[-1].entry
+
+    def history(self, **filters: object) -> Iterator[CallRecord]:
+        """The records of calls, newest first. The filters are the fields of that request."""
+        fields = {"by": self.by, "limit": 1000} | filters
+        while page := present(self.ask(requests.built(requests.History, fields)).call_records):
+            yield from page
+            fields["after"] = page[-1].record
+
+    def show_call(self, call_id: str, record: str | None = None) -> CallRecord:
+        return present(self.ask(requests.ShowCall(call_id, record, by=self.by)).record)
+
+    def timeline(self, call_id: str, record: str | None = None) -> list[Moment]:
+        return present(self.ask(requests.Timeline(call_id, record)).timeline)
+
+    def overview(self, since: str | None = None, until: str | None = None) -> Overview:
+        return present(self.ask(requests.Overview(since, until)).overview)
 
     def watch(
         self, entry_id: str, *recordings: bytes, note: str | None = None, call_id: str | None = None
@@ -118,6 +138,12 @@ class SpeakerRequests(ABC):
         if reply.warning:
             log.warning("%s", reply.warning)
         return present(reply.speech_s)
+
+    def _erase(self, request: requests.Delete | requests.OptOut) -> bool:
+        reply = self.ask(request)
+        if reply.warning:
+            log.warning("%s", reply.warning)
+        return reply.erased is not False
 
     def _listed(self, kind: type[requests.ListRequest], search: str) -> Iterator[Record]:
         after = ""

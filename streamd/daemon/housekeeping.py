@@ -8,8 +8,10 @@ from functools import partial
 from streamd.base.errors import StreamdError
 from streamd.calls.async_store import AsyncStore
 from streamd.calls.call_log import CallLog
+from streamd.calls.recorder import Recorder
 from streamd.calls.store_sync import StoreSync
 from streamd.calls.voice_loader import VoiceLoader
+from streamd.calls.webhook_sender import WebhookSender
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +19,12 @@ _POLL_S, _RETRY_S, _HOUR_S, _DAY_S = 0.25, 2, 3600, 86400
 
 
 async def keep_house(
-    store: AsyncStore, sync: StoreSync, loader: VoiceLoader, call_log: CallLog
+    store: AsyncStore,
+    sync: StoreSync,
+    loader: VoiceLoader,
+    call_log: CallLog,
+    recorder: Recorder,
+    webhooks: WebhookSender,
 ) -> None:
     async def repeat(job: Callable[[], Awaitable[object]], pause_s: float) -> None:
         last_cause = None
@@ -40,6 +47,10 @@ async def keep_house(
         repeat(sync.update_lists, _POLL_S / 2),
         repeat(sync.update_search, 1),
         repeat(call_log.flush, 2 * _POLL_S),
+        repeat(recorder.flush, _POLL_S),
+        repeat(recorder.cut_off_others, 2),
+        repeat(webhooks.send_due, 0.01),
+        repeat(webhooks.keep_within_limits, 2),
         repeat(store.check_writable, 2),
         repeat(loader.forget_replaced, 1),
         repeat(partial(store.run_writing, store.records.tidy), _HOUR_S),

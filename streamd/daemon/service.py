@@ -16,13 +16,16 @@ from streamd.calls.async_store import AsyncStore
 from streamd.calls.call_log import CallLog
 from streamd.calls.enrolments import Enrolments
 from streamd.calls.feed import Feed
+from streamd.calls.lookups import Lookups
 from streamd.calls.metrics import Metrics
 from streamd.calls.operations import Operations
+from streamd.calls.recorder import Recorder
 from streamd.calls.registry import Calls
 from streamd.calls.sockets import Sockets
 from streamd.calls.store_sync import StoreSync
 from streamd.calls.voice_jobs import VoiceJobs
 from streamd.calls.voice_loader import VoiceLoader
+from streamd.calls.webhook_sender import WebhookSender
 from streamd.calls.workers import TICKS_PER_S, Workers
 from streamd.daemon import systemd
 from streamd.daemon.control import Control, open_controls
@@ -33,10 +36,12 @@ from streamd.host.network import Address
 from streamd.ingress.listeners import listening
 from streamd.speakers.records import Records
 from streamd.wire.events import Heartbeat, timestamp
+from streamd.wire.webhooks import Receiver
 
 log = logging.getLogger(__name__)
 
 _PATIENCE_S = 5  # for each stage of stopping, after `drain_s`
+_LAST_WEBHOOKS_S = 2
 
 
 class Service:
@@ -53,24 +58,29 @@ class Service:
             self._store = store = AsyncStore(Records(settings))
             stack.callback(store.close)
             self._loader, self._call_log = VoiceLoader(store, workers), CallLog(store)
+            self._recorder = recorder = Recorder(store, self._metrics)
+            self._webhooks = WebhookSender(store, recorder, self._metrics)
+            stack.push_async_callback(self._webhooks.close)
+            self._webhooks.configure(Receiver.of(settings))
+            await recorder.cut_off_own()
             sockets = Sockets(settings, self._keys)
             stack.callback(sockets.close)
             await workers_started
             self._feed = feed = Feed(sockets, self._status)
             stack.callback(feed.close)
             self._calls = calls = Calls(
-                settings, workers, self._loader, self._call_log, feed, self._metrics
+                settings, workers, self._loader, self._call_log, feed, self._metrics, recorder
             )
             self._sync = StoreSync(store, self._loader, calls, workers)
             await self._sync.update_calls()
             await self._sync.update_lists()  # no call is taken before the lists are in place
             self._listeners = await stack.enter_async_context(listening(settings, calls))
-            enrolments = Enrolments(calls, workers, store, feed)
+            enrolments = Enrolments(calls, workers, store, feed, recorder)
             operations = Operations(
                 calls,
                 store,
                 self._sync,
-                self._call_log,
+                Lookups(calls, store, self._call_log, recorder),
                 VoiceJobs(calls, workers),
                 enrolments,
                 self._status,
@@ -90,19 +100,34 @@ class Service:
             if enrolments.tasks:
                 await asyncio.wait(enrolments.tasks, timeout=_PATIENCE_S)
             await asyncio.gather(*(control.close(_PATIENCE_S) for control in controls))
-            try:
-                await asyncio.wait_for(self._call_log.flush(), _PATIENCE_S)
-            except (StreamdError, TimeoutError) as error:
-                cause = str(error) or "the store does not answer"
-                log.error("the last calls may be missing from the audit trail: %s", cause)
+            await self._write_the_last()
         log.info("stopped")
+
+    async def _write_the_last(self) -> None:
+        try:
+            async with asyncio.timeout(_PATIENCE_S):
+                await self._call_log.flush()
+                await self._recorder.flush()
+        except (StreamdError, TimeoutError) as error:
+            cause = str(error) or "the store does not answer"
+            log.error("the last calls may be missing from the audit trail: %s", cause)
+            return
+        with suppress(StreamdError, TimeoutError):  # the rest waits in the store
+            await asyncio.wait_for(self._webhooks.finish(), _LAST_WEBHOOKS_S)
 
     async def _serve(self, controls: list[Control]) -> None:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, self._signals.put_nowait, number)
         jobs = [
             self._keep_time(controls),
-            keep_house(self._store, self._sync, self._loader, self._call_log),
+            keep_house(
+                self._store,
+                self._sync,
+                self._loader,
+                self._call_log,
+                self._recorder,
+                self._webhooks,
+            ),
         ]
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(job) for job in (*jobs, *(c.serve() for c in controls))]
@@ -152,6 +177,7 @@ class Service:
                     k for k in NEED_A_RESTART if getattr(new, k) != getattr(self._settings, k)
                 ]:
                     raise StreamdError(f"a change of {', '.join(fixed)} needs a restart")
+                receiver = Receiver.of(new)
                 changes = [listener.prepare(new) for listener in self._listeners.members]
                 profiles = await self._workers.inspect(new)
             except (StreamdError, OSError) as error:
@@ -163,6 +189,7 @@ class Service:
             set_up_logs(new.log_level, new.log_format)
             self._keys.read()
             self._calls.configure(new)
+            self._webhooks.configure(receiver)
             await self._workers.configure(new, profiles)
             log.info("reloaded")
 
@@ -216,6 +243,8 @@ class Service:
             ),
             ("workers", "Scoring processes that are running."): lambda: len(workers.ready),
             ("worker_restarts", "Scoring processes that were replaced."): lambda: workers.restarts,
+            ("webhooks_waiting", "Webhooks in the store."): lambda: self._webhooks.waiting,
+            ("webhook_age_seconds", "Of the oldest that waits."): lambda: self._webhooks.oldest_s,
             ("store_up", "Whether the store can be read and written."): self._is_store_up,
             ("damaged_voices", "Stored voices with a row that does not open."): lambda: len(
                 self._loader.damaged

@@ -7,7 +7,7 @@ import pwd
 import re
 import secrets
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import Enum
 from functools import cache
 from pathlib import Path
 
@@ -22,12 +22,14 @@ from streamd.wire import requests
 log = logging.getLogger(__name__)
 
 
-class Role(IntEnum):
-    """Each includes those before it."""
-
+class Role(Enum):
     read = 1
-    calls = 2
-    manage = 3
+    audit = 2
+    calls = 3
+    manage = 4
+
+    def includes(self, other: "Role") -> bool:
+        return other in (self, Role.read) or self is Role.manage
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Sender:
     role: Role
 
     def permit(self, kind: type) -> None:
-        if self.role < (needed := role_for(kind)):
+        if not self.role.includes(needed := role_for(kind)):
             message = f"this needs the role {needed.name}, and {self.name} has {self.role.name}"
             raise StreamdError(message, "forbidden")
 
@@ -54,6 +56,8 @@ def user_name(uid: int | None = None) -> str:
 def role_for(kind: type) -> Role:
     if issubclass(kind, requests.CallRequest):
         return Role.calls
+    if kind is requests.Audit:
+        return Role.audit
     return Role.read if issubclass(kind, requests.StateRequest) else Role.manage
 
 

@@ -8,9 +8,10 @@ import msgspec
 from sqlalchemy import Row
 
 from streamd.base.errors import StreamdError
+from streamd.speakers import history
 from streamd.speakers.records import Records, event_about, person_of
 from streamd.store import rights, schema, voices
-from streamd.store.person import Person
+from streamd.store.person import Person, folded
 from streamd.store.rights import SAME_VOICE, AuditEvent
 from streamd.store.vault import Transaction
 from streamd.store.voices import Kind, Voice
@@ -24,7 +25,7 @@ def answer(
     records: Records, request: requests.Request, actor: str, is_being_stored: bool = False
 ) -> Reply:
     """`is_being_stored` says that the voice to be erased is just being enrolled."""
-    if isinstance(request, requests.ListRequest | requests.Show | requests.Audit):
+    if isinstance(request, requests.ReadRequest):
         with records.vault.read() as t:
             return _read(records, t, request)
     with records.vault.write() as t:
@@ -32,18 +33,42 @@ def answer(
             return Reply(ok=True, export=_export(records, t, person_of(request), actor))
         if isinstance(request, requests.ExportAgent):
             return Reply(ok=True, export=_export_agent(t, request.name, actor))
+        reply = _reply_to_change(t, request, is_being_stored)
         refusal = _change(t, request, actor, is_being_stored)
     if refusal:
-        raise StreamdError(refusal, "unknown_speaker")
-    return requests.OK
+        raise StreamdError(refusal + _suggestion(reply.similar), "unknown_speaker")
+    return reply
 
 
-def _read(
-    records: Records, t: Transaction, request: requests.ListRequest | requests.Show | requests.Audit
-) -> Reply:
+def not_enrolled(person: Person, similar: Sequence[str]) -> str:
+    return f"{person} is not enrolled{_suggestion(similar)}"
+
+
+def _suggestion(similar: Sequence[str] | None) -> str:
+    return f"; did you mean {' or '.join(map(repr, similar))}?" if similar else ""
+
+
+def _reply_to_change(t: Transaction, request: requests.Request, is_being_stored: bool) -> Reply:
+    """Says whether an erasure finds a voiceprint, since a mistyped id would leave the real one."""
+    if not isinstance(request, requests.Delete | requests.OptOut):
+        return requests.OK
+    person, is_deletion = person_of(request), isinstance(request, requests.Delete)
+    is_account = is_deletion and not person.holder
+    stored = voices.of_accounts(t, Kind.SPEAKER, [person.speaker_id])
+    if is_being_stored or any(is_account or voice.id == person.key for voice in stored):
+        return requests.OK if is_deletion else Reply(ok=True, erased=True)
+    similar = voices.similar_ids(t, person.speaker_id)
+    warning = f"no voiceprint was erased: {not_enrolled(person, similar)}"
+    return Reply(ok=True, erased=False, warning=warning, similar=similar or None)
+
+
+def _read(records: Records, t: Transaction, request: requests.ReadRequest) -> Reply:
     match request:
-        case requests.Speakers(search, after, limit):
-            names = voices.speaker_ids(t, search, after, limit)
+        case requests.Speakers(search, after, limit, whole):
+            names = voices.speaker_ids(t, voices.matching(search, whole), after, limit)
+            if search and not after:  # an opt-out leaves only a hash, which the whole id finds
+                spellings = {search, search.strip(), folded(search)} - set(names)
+                names = [*sorted(rights.opted_out(t, spellings)), *names]
             return Reply(ok=True, speakers=_accounts(records, t, names))
         case requests.Watchlist():
             return Reply(ok=True, watchlist=_listed(t, Kind.WATCHED, request))
@@ -55,10 +80,12 @@ def _read(
                 _person(records, t, person) if holder else _accounts(records, t, [speaker_id])[0]
             )
             if record.status == "not_enrolled" and not record.holders:
-                raise StreamdError(f"{person} is not enrolled", "unknown_speaker")
+                message = not_enrolled(person, voices.similar_ids(t, speaker_id))
+                raise StreamdError(message, "unknown_speaker")
             return Reply(ok=True, speaker=record)
-        case requests.Audit(speaker_id, after, limit):
-            return Reply(ok=True, audit=_entries(rights.trail(t, speaker_id, after, limit)))
+        case requests.Audit():
+            return Reply(ok=True, audit=_entries(rights.search(t, request)))
+    return history.answer(records.settings, t, request)
 
 
 def _change(
@@ -97,8 +124,7 @@ def _change(
 
 
 def _listed(t: Transaction, kind: Kind, request: requests.ListRequest) -> list[Record]:
-    name = schema.voices.c.id
-    tests = name > request.after, name.icontains(request.search, autoescape=True)
+    tests = schema.voices.c.id > request.after, voices.matching(request.search)
     return [_record(voice) for voice in voices.where(t, kind, *tests, most=request.limit)]
 
 
@@ -159,12 +185,14 @@ def _export(records: Records, t: Transaction, person: Person, actor: str) -> Exp
         for entry in _entries(rights.trail(t, person.speaker_id))
         if entry.speaker_id in own_ids and entry.holder in own_holders
     ]
-    if (record := _person(records, t, person)).status == "not_enrolled" and not audit:
+    calls = history.calls_of(t, person)
+    if (record := _person(records, t, person)).status == "not_enrolled" and not (audit or calls[0]):
         raise StreamdError(f"{person} is not enrolled", "unknown_speaker")
     rights.record(t, event_about(person, "export", actor))
     if not (voice := voices.find(t, Kind.SPEAKER, person.key)):
-        return Export(record, audit, None, {})
-    return Export(record, audit, voices.speech_of(t, voice), dict(voices.parts_of(t, voice)))
+        return Export(record, audit, None, {}, *calls)
+    speech, parts = voices.speech_of(t, voice), dict(voices.parts_of(t, voice))
+    return Export(record, audit, speech, parts, *calls)
 
 
 def _export_agent(t: Transaction, name: str, actor: str) -> Export:

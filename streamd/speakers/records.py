@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
-from streamd.store import rights, voices
+from streamd.store import call_records, rights, voices
 from streamd.store.person import Person
 from streamd.store.rights import AuditEvent
 from streamd.store.vault import Transaction, Vault
 from streamd.store.voices import Kind, Packed, Voice
 from streamd.wire import requests
 from streamd.wire.events import DecisionEvent
+from streamd.wire.history import concerns_of
 from streamd_pipeline.decision.state import Reason
 
 STILL_ACCEPTED = ("match", "stale", "on_hold")
@@ -124,7 +125,7 @@ class Records:
             rights.record(t, event)
 
     def tidy(self) -> None:
-        """Erases the voiceprints that have expired, and audit entries past their time."""
+        """Erases the voiceprints that have expired, and the entries and records past their time."""
         is_more = True
         while is_more:
             with self.vault.write() as t:
@@ -132,6 +133,8 @@ class Records:
                 rights.record(t, *(event_about(person, "expire", "streamd") for person in expired))
                 oldest = time.time() - self.settings.audit_days * _DAY_S
                 is_more = bool(expired or rights.forget_before(t, oldest))
+                oldest = time.time() - self.settings.call_days * _DAY_S
+                is_more |= bool(call_records.forget_before(t, oldest))
 
     def has_expired(self, voice: Voice) -> bool:
         is_old = voice.kind == Kind.SPEAKER and voice.used + self.lifetime_s < time.time()
@@ -182,7 +185,7 @@ def outcome_of(last: DecisionEvent, actor: str, model: str, action: str = "call"
         facts.append(f"first accepted at {last.summary.first_accept_s:g} s")
     if last.ever_rejected:
         facts.append(f"watchlist hit {last.watchlist_hit}" if last.watchlist_hit else "rejected")
-    outcome = "; ".join(facts)
+    outcome = "; ".join([*facts, *(f"risk {name}" for name in sorted(concerns_of(last)))])
     return AuditEvent(
         action, actor, last.speaker_id, last.call_id, model, outcome, holder=last.holder
     )

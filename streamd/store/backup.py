@@ -15,7 +15,7 @@ from streamd.store import rights, schema, voices
 from streamd.store.keyring import ID_LENGTH
 from streamd.store.person import Person
 from streamd.store.rights import AuditEvent
-from streamd.store.schema import audit, erasures, header, parts, speech
+from streamd.store.schema import audit, call_claims, erasures, header, parts, speech
 from streamd.store.vault import Transaction, Vault
 from streamd.store.voices import SPEECH, DamagedRow, Kind, Voice
 
@@ -114,8 +114,31 @@ def _merge(source: Transaction, target: Transaction, on_damage: OnDamage) -> int
         if hidden := [row.entry for row in page if rights.is_pseudonymised(row)]:
             target.execute(audit.delete().where(audit.c.entry.in_(hidden)))
         rights.pseudonymise_again(target, _add_missing(target, audit, page))
+    _merge_calls(source, target)
     target.count()
     return count
+
+
+def _merge_calls(source: Transaction, target: Transaction) -> None:
+    """Adds the records that the target lacks. Calls that were in progress will be cut off."""
+    for page in _pages(source, schema.calls, ""):
+        new = {row.record for row in _add_missing(target, schema.calls, page)}
+        for table in (schema.call_timelines, schema.call_risks, call_claims):
+            query = table.select().where(table.c.record.in_(new))
+            if rows := [row._asdict() for row in source.execute(query)]:
+                target.execute(table.insert(), rows)
+        query = call_claims.select().where(call_claims.c.record.in_([row.record for row in page]))
+        people = set()
+        for claim in source.execute(query).all():
+            if claim.record in new:
+                people |= {Person(claim.speaker_id), Person(claim.speaker_id, claim.holder)}
+                continue
+            # The target may have it from an older backup, with the names still in it.
+            names = {"speaker_id": claim.speaker_id, "holder": claim.holder}
+            if tags := {column: name for column, name in names.items() if rights.is_tag(name)}:
+                own = call_claims.c.record == claim.record, call_claims.c.number == claim.number
+                target.execute(call_claims.update().where(*own).values(tags))
+        rights.pseudonymise_deleted(target, people)
 
 
 def _merge_erasures(source: Transaction, target: Transaction) -> None:

@@ -1,8 +1,15 @@
 """Who a speaker's voice belongs to: the first holder of an account, or a further one."""
 
+import unicodedata
 from typing import NamedTuple, Self
 
 _SEPARATOR = "\x1f"  # a control code, which no id or name can hold
+
+
+def folded(name: str) -> str:
+    """Without case, accents and outer spaces, which people get wrong when they type an id."""
+    letters = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).casefold())
+    return "".join(letter for letter in letters if not unicodedata.combining(letter)).strip()
 
 
 class Person(NamedTuple):

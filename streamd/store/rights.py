@@ -4,20 +4,24 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, select
+from sqlalchemy import ColumnElement, Row, Table, or_, select
 
 from streamd.store import voices
 from streamd.store.person import Person
-from streamd.store.schema import audit, claims, erasures
+from streamd.store.schema import audit, call_claims, claims, erasures, outbox
 from streamd.store.vault import Transaction
 from streamd.store.voices import Kind
+from streamd.wire import requests
+from streamd.wire.history import INTERRUPTIONS, span_of
 
 SAME_VOICE = "same_voice"
 """The one action whose `other_id` is a speaker's. In all others it is an agent's."""
+_NAMING = audit, call_claims, outbox
+"""The tables with a `speaker_id`, a `holder` and a `time`, whose rows outlive a deletion."""
 _TAG = re.compile("~[0-9a-f]{32}")
 _TAG_PREFIXES = {Kind.SPEAKER: "", Kind.AGENT: "\0\0"}  # and one NUL for any other kind
 
@@ -41,7 +45,16 @@ class AuditEvent:
     @property
     def entry(self) -> str:
         """The row's key, which sorts by time."""
-        return f"{int(self.time * 1e6):014x}{self.nonce}"
+        return key_at(self.time) + self.nonce
+
+
+def key_at(moment: float) -> str:
+    """What the key of an entry or a call's record starts with. Later ones sort after it."""
+    return f"{min(max(0, int(moment * 1e6)), 16**14 - 1):014x}"
+
+
+def is_tag(name: str | None) -> bool:
+    return bool(_TAG.fullmatch(name or ""))
 
 
 def tag_of(t: Transaction, kind: Kind, name: str) -> str:
@@ -100,31 +113,49 @@ def opt_in(t: Transaction, person: Person) -> None:
 
 def pseudonymise(t: Transaction, person: Person, until: float = math.inf) -> bool:
     """Replaces a further holder's name, or else the account's id and all its holders' names,
-    with tags in the audit trail. Returns whether any was there."""
+    with tags in the audit trail and the records of calls. Returns whether any was there."""
     t.has_erased = True
-    speaker_id, tag = person.speaker_id, t.tag(person.key)
-    own = audit.c.speaker_id == speaker_id, audit.c.time <= until
-    if person.holder:
-        return _rewrite(t, *own, audit.c.holder == person.holder, holder=tag, note=None)
-    t.execute(claims.delete().where(claims.c.speaker_id == speaker_id))
-    named = select(audit.c.holder).where(*own, audit.c.holder.is_not(None)).distinct()
-    for holder in t.execute(named).scalars().all():
-        if not _TAG.fullmatch(holder):
-            pseudonymise(t, Person(speaker_id, holder), until)
-    as_other = audit.c.other_id == speaker_id, audit.c.action == SAME_VOICE, audit.c.time <= until
-    return _rewrite(t, *as_other, other_id=tag) | _rewrite(t, *own, speaker_id=tag, note=None)
+    was_named = [_pseudonymise_in(t, table, person, until) for table in _NAMING]
+    if not person.holder:
+        name = person.speaker_id
+        t.execute(claims.delete().where(claims.c.speaker_id == name))
+        as_other = audit.c.other_id == name, audit.c.action == SAME_VOICE, audit.c.time <= until
+        was_named.append(_rewrite(t, audit, *as_other, other_id=t.tag(name)))
+    return any(was_named)
 
 
 def pseudonymise_agent(t: Transaction, name: str, until: float = math.inf) -> bool:
     t.has_erased = True
     own = audit.c.other_id == name, audit.c.action != SAME_VOICE, audit.c.time <= until
-    return _rewrite(t, *own, other_id=tag_of(t, Kind.AGENT, name), note=None)
+    return _rewrite(t, audit, *own, other_id=tag_of(t, Kind.AGENT, name), note=None)
 
 
 def is_pseudonymised(entry: Row[Any]) -> bool:
-    return any(
-        _TAG.fullmatch(name or "") for name in (entry.speaker_id, entry.holder, entry.other_id)
-    )
+    return any(map(is_tag, (entry.speaker_id, entry.holder, entry.other_id)))
+
+
+def hide_deleted(t: Transaction, rows: Sequence[dict[str, Any]]) -> None:
+    """Puts tags in rows that are about to be written, as a deletion since their `time` would.
+
+    A call may go on or end after its speaker was deleted, and must not bring the id back.
+    """
+    named = [row for row in rows if row["speaker_id"]]
+    keys = {Person(row["speaker_id"], h).key for row in named for h in (None, row["holder"])}
+    tags = {t.tag(key): key for key in keys}
+    query = erasures.select().where(erasures.c.tag.in_(tags), erasures.c.is_deleted)
+    hidden_until = {}
+    for erased in t.execute(query).all() if tags else ():
+        is_back = voices.of_accounts(t, Kind.SPEAKER, [key := tags[erased.tag]])
+        hidden_until[key] = erased.erased if is_back else math.inf
+    for row in named:
+        person = Person(row["speaker_id"], row["holder"])
+        is_account_hidden = row["time"] <= hidden_until.get(person.speaker_id, 0)
+        if is_account_hidden or row["time"] <= hidden_until.get(person.key, 0):
+            row["holder"] = person.holder and t.tag(person.key)
+            if "note" in row:
+                row["note"] = None
+        if is_account_hidden:
+            row["speaker_id"] = t.tag(person.speaker_id)
 
 
 def pseudonymise_again(t: Transaction, entries: Iterable[Row[Any]]) -> None:
@@ -137,12 +168,16 @@ def pseudonymise_again(t: Transaction, entries: Iterable[Row[Any]]) -> None:
             people.add(Person(row.other_id))
         elif row.other_id:
             agents.add(row.other_id)
-    for person in people:
-        if (erased := erasure(t, Kind.SPEAKER, person.key)) and erased.is_deleted:
-            pseudonymise(t, person, erased.erased)
+    pseudonymise_deleted(t, people)
     for name in agents:
         if erased := erasure(t, Kind.AGENT, name):
             pseudonymise_agent(t, name, erased.erased)
+
+
+def pseudonymise_deleted(t: Transaction, people: Iterable[Person]) -> None:
+    for key in _marked(t, (person.key for person in people), "is_deleted"):
+        if erased := erasure(t, Kind.SPEAKER, key):
+            pseudonymise(t, Person.of(key), erased.erased)
 
 
 def pseudonymised(t: Transaction, event: AuditEvent, whole_account: bool = True) -> AuditEvent:
@@ -155,21 +190,10 @@ def pseudonymised(t: Transaction, event: AuditEvent, whole_account: bool = True)
 
 
 def record(t: Transaction, *events: AuditEvent) -> None:
-    """A call may end after its speaker was deleted, and must not bring the id back."""
-    people = {Person(e.speaker_id, h) for e in events if e.speaker_id for h in (None, e.holder)}
-    deleted = {
-        Person.of(key)
-        for key in _marked(t, [person.key for person in people], "is_deleted")
-        if not voices.of_accounts(t, Kind.SPEAKER, [key])
-    }
-    rows = []
-    for event in events:
-        if (event.speaker_id, None) in deleted:
-            event = pseudonymised(t, event)
-        elif (event.speaker_id, event.holder) in deleted:
-            event = pseudonymised(t, event, whole_account=False)
-        rows.append(row := asdict(event) | {"entry": event.entry})
+    rows = [asdict(event) | {"entry": event.entry} for event in events]
+    for row in rows:
         del row["nonce"]
+    hide_deleted(t, rows)
     if rows:
         t.execute(audit.insert(), rows)
 
@@ -180,16 +204,32 @@ def unrecorded(t: Transaction, events: Collection[AuditEvent]) -> list[AuditEven
     return [event for event in events if event.entry not in known]
 
 
-def trail(
-    t: Transaction, name: str | None, after: str = "", most: int | None = None
-) -> list[Row[Any]]:
-    """All entries, or those about the speaker or agent of that name."""
-    query = audit.select().where(audit.c.entry > after).order_by(audit.c.entry).limit(most)
-    if name is not None:
-        as_agent = audit.c.other_id.in_([name, tag_of(t, Kind.AGENT, name)])
-        as_speaker = audit.c.speaker_id.in_([name, t.tag(name)])
-        query = query.where(as_speaker | (as_agent & (audit.c.action != SAME_VOICE)))
-    return list(t.execute(query))
+def trail(t: Transaction, name: str) -> list[Row[Any]]:
+    """All the entries about the speaker or agent of that name."""
+    return list(t.execute(audit.select().where(_about(t, name)).order_by(audit.c.entry)))
+
+
+def search(t: Transaction, request: requests.Audit) -> list[Row[Any]]:
+    key, (since, until) = audit.c.entry, span_of(request.since, request.until)
+    tests = [key >= key_at(since), key < key_at(until)]
+    if request.after:
+        tests.append(key < request.after if request.newest_first else key > request.after)
+    if request.speaker_id:
+        tests.append(_about(t, request.speaker_id))
+    if request.call_id:
+        tests.append(audit.c.call_id == request.call_id)
+    if request.action:
+        tests.append(audit.c.action == request.action)
+    facts = audit.c.outcome + ";"  # as in "reject (replay); ended by end; risk replay;"
+    if request.outcome == "cut_off":
+        tests.append(or_(*(facts.contains(f"; ended by {cause};") for cause in INTERRUPTIONS)))
+    elif word := request.outcome:
+        tests.append(or_(*(facts.startswith(word + end, autoescape=True) for end in " ,;")))
+    if request.risk:
+        part = "; risk " if request.risk == "any" else f"; risk {request.risk};"
+        tests.append(facts.contains(part, autoescape=True))
+    query = audit.select().where(*tests).order_by(key.desc() if request.newest_first else key)
+    return list(t.execute(query.limit(request.limit)))
 
 
 def forget_before(t: Transaction, moment: float) -> int:
@@ -199,8 +239,28 @@ def forget_before(t: Transaction, moment: float) -> int:
     return t.execute(audit.delete().where(audit.c.entry.in_(due))).rowcount
 
 
-def _rewrite(t: Transaction, *tests: ColumnElement[bool], **values: str | None) -> bool:
-    return bool(t.execute(audit.update().where(*tests).values(values)).rowcount)
+def _pseudonymise_in(t: Transaction, table: Table, person: Person, until: float) -> bool:
+    tag, note = t.tag(person.key), {"note": None} if "note" in table.c else {}
+    own = table.c.speaker_id == person.speaker_id, table.c.time <= until
+    if person.holder:
+        return _rewrite(t, table, *own, table.c.holder == person.holder, holder=tag, **note)
+    named = select(table.c.holder).where(*own, table.c.holder.is_not(None)).distinct()
+    for holder in t.execute(named).scalars().all():
+        if not is_tag(holder):
+            _pseudonymise_in(t, table, Person(person.speaker_id, holder), until)
+    return _rewrite(t, table, *own, speaker_id=tag, **note)
+
+
+def _rewrite(
+    t: Transaction, table: Table, *tests: ColumnElement[bool], **values: str | None
+) -> bool:
+    return bool(t.execute(table.update().where(*tests).values(values)).rowcount)
+
+
+def _about(t: Transaction, name: str) -> ColumnElement[bool]:
+    as_agent = audit.c.other_id.in_([name, tag_of(t, Kind.AGENT, name)])
+    as_speaker = audit.c.speaker_id.in_([name, t.tag(name)])
+    return as_speaker | (as_agent & (audit.c.action != SAME_VOICE))
 
 
 def _marked(t: Transaction, keys: Iterable[str], mark: str) -> set[str]:

@@ -16,7 +16,11 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    bindparam,
+    select,
 )
+
+from streamd.store.person import Person, folded
 
 _TABLES = MetaData()
 
@@ -50,6 +54,7 @@ voices = Table(
     Column("note", Text),
     Column("call_id", Text),
     Column("account", Text),  # the speaker id of a further holder, or the one an agent is linked to
+    Column("folded", Text),  # the id or account, as searches compare it
     UniqueConstraint("kind", "id"),
     Index("ix_voices_kind", "kind", "is_erased", "serial"),
 )
@@ -96,6 +101,79 @@ claims = Table(
     Column("actor", Text, nullable=False),
     Column("expires", Double, nullable=False),
 )
+calls = Table(
+    "calls",
+    _TABLES,
+    Column("record", Text, primary_key=True),  # sorts by the time of the start
+    Column("call_id", Text, nullable=False),
+    Column("node", Text, nullable=False),
+    Column("started", BigInteger, nullable=False),
+    Column("ended", Double),
+    Column("outcome", Text, nullable=False),
+    Column("is_claimed", Boolean, nullable=False),
+    Column("verified_s", Double),  # the first accept, if the call has ended and had no reject
+    Column("detail", LargeBinary, nullable=False),  # JSON: the record less its claims; the alarms
+    Index("ix_calls_call_id", "call_id", "record"),
+    Index("ix_calls_outcome", "outcome", "record"),
+)
+_UNENDED = calls.c.ended.is_(None)
+Index("ix_calls_node", calls.c.node, sqlite_where=_UNENDED, postgresql_where=_UNENDED)
+
+
+def _of_call() -> Column[str]:
+    return Column("record", Text, ForeignKey("calls.record", ondelete="CASCADE"), primary_key=True)
+
+
+call_claims = Table(
+    "call_claims",
+    _TABLES,
+    _of_call(),
+    Column("number", Integer, primary_key=True),
+    Column("speaker_id", Text, nullable=False),
+    Column("holder", Text),
+    Column("time", Double, nullable=False),
+    Column("audio_s", Double, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("accepted", Boolean, nullable=False),
+    Column("outcome", Text, nullable=False),  # the call's, so that a search needs only the index
+    Index("ix_call_claims_speaker_id", "speaker_id", "record", "outcome"),
+)
+call_risks = Table(
+    "call_risks",
+    _TABLES,
+    _of_call(),
+    Column("risk", Text, primary_key=True),
+    Column("outcome", Text, nullable=False),
+    Index("ix_call_risks_risk", "risk", "record", "outcome"),
+    Index("ix_call_risks_outcome", "outcome", "record"),
+)
+call_timelines = Table(
+    "call_timelines", _TABLES, _of_call(), Column("points", LargeBinary, nullable=False)
+)
+call_journal = Table(
+    "call_journal",
+    _TABLES,
+    Column("node", Text, primary_key=True),
+    Column("time", Double, primary_key=True),
+    Column("progress", LargeBinary, nullable=False),
+)
+outbox = Table(  # webhooks that wait
+    "outbox",
+    _TABLES,
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("line", Text, nullable=False),  # the call, or else the speaker's tag
+    Column("due", Double, nullable=False),
+    Column("node", Text),  # the one that is sending it
+    Column("id", Text, nullable=False),
+    Column("type", Text, nullable=False),
+    Column("time", Double, nullable=False),
+    Column("call_id", Text),
+    Column("speaker_id", Text),
+    Column("holder", Text),
+    Column("data", LargeBinary, nullable=False),
+    Index("ix_outbox_line", "line", "number"),
+    Index("ix_outbox_due", "due", "number"),
+)
 
 
 def _index_where_set(column: Column[str]) -> Index:
@@ -105,6 +183,7 @@ def _index_where_set(column: Column[str]) -> Index:
 
 
 _BY_ACCOUNT, _BY_OTHER_ID = _index_where_set(voices.c.account), _index_where_set(audit.c.other_id)
+_BY_FOLDED, _BY_CALL_ID = _index_where_set(voices.c.folded), _index_where_set(audit.c.call_id)
 
 create = _TABLES.create_all
 
@@ -116,5 +195,23 @@ def _add_holders_and_agents(connection: Connection) -> None:
     _BY_OTHER_ID.create(connection)
 
 
-MIGRATIONS: list[Callable[[Connection], None]] = [_add_holders_and_agents]
+def _add_call_records(connection: Connection) -> None:
+    for table in (calls, call_claims, call_risks, call_timelines, call_journal, outbox):
+        table.create(connection)
+    connection.exec_driver_sql("ALTER TABLE voices ADD COLUMN folded TEXT")
+    if rows := connection.execute(select(voices.c.serial, voices.c.id)).all():
+        values = [
+            {"own": row.serial, "folded": folded(Person.of(row.id).speaker_id)} for row in rows
+        ]
+        connection.execute(voices.update().where(voices.c.serial == bindparam("own")), values)
+    _BY_FOLDED.create(connection)
+    _BY_CALL_ID.create(connection)
+
+
+def _to_format_2(connection: Connection) -> None:
+    _add_holders_and_agents(connection)
+    _add_call_records(connection)
+
+
+MIGRATIONS: list[Callable[[Connection], None]] = [_to_format_2]
 """The first turns format 1 into format 2, and so on. A new store is made in the latest."""

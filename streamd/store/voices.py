@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Row, exists, func, or_, select, union
 
 from streamd.base.errors import StreamdError
-from streamd.store.person import Person
+from streamd.store.person import Person, folded
 from streamd.store.schema import parts, speech, voices
 from streamd.store.vault import Transaction
 
@@ -58,15 +58,24 @@ def of_accounts(t: Transaction, kind: Kind, speaker_ids: Collection[str]) -> lis
     return [found[name] for name in sorted(found)]
 
 
-def speaker_ids(t: Transaction, search: str, after: str, most: int) -> list[str]:
+def matching(search: str, is_whole: bool = False) -> ColumnElement[bool]:
+    """The test for an id that holds this text, or is it, whatever the case and the accents."""
+    column, text = voices.c.folded, folded(search)
+    return column == text if is_whole else column.contains(text, autoescape=True)
+
+
+def similar_ids(t: Transaction, name: str) -> list[str]:
+    """The speakers whose ids might have been meant."""
+    found = t.execute(select(voices.c.kind, voices.c.id).where(matching(name, is_whole=True)))
+    ids = {Person.of(key).speaker_id for kind, key in found if kind == Kind.SPEAKER}
+    return sorted(ids - {name})[:10]
+
+
+def speaker_ids(t: Transaction, test: ColumnElement[bool], after: str, most: int) -> list[str]:
     """In order. They include accounts that have only further holders."""
 
     def listed(name: ColumnElement[str], *tests: ColumnElement[bool]) -> Any:
-        tests += (
-            voices.c.kind == Kind.SPEAKER,
-            name > after,
-            name.icontains(search, autoescape=True),
-        )
+        tests += (voices.c.kind == Kind.SPEAKER, name > after, test)
         page = select(name.label("id")).where(*tests).distinct().order_by(name).limit(most)
         return select(page.subquery())
 
@@ -83,6 +92,7 @@ def add(
     row = {"serial": serial, "kind": kind, "id": name, "enrolled": now, "used": now}
     if kind == Kind.SPEAKER and (person := Person.of(name)).holder:
         row["account"] = person.speaker_id
+    row["folded"] = folded(Person.of(name).speaker_id)
     t.execute(voices.insert(), row | {"is_erased": False} | columns)
     if kept:
         t.execute(speech.insert(), {"serial": serial, "sealed": t.seal(kept, kind, name, SPEECH)})

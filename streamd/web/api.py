@@ -5,7 +5,7 @@ import io
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import msgspec
 from aiohttp import web
@@ -14,6 +14,7 @@ from streamd.base.errors import StreamdError
 from streamd.calls.feed import Feed
 from streamd.calls.operations import Operations
 from streamd.host.access import Keys, Sender
+from streamd.web.downloads import download
 from streamd.web.routes import ROUTES, openapi
 from streamd.web.uploads import Uploads
 from streamd.wire import requests
@@ -33,6 +34,8 @@ _STATUSES = {
 }
 _STATUS_OF = {code: status for status, codes in _STATUSES.items() for code in codes}
 _BACKLOG_EVENTS, _MOST_STREAMS, _GATHER_S, _BODY_S = 20_000, 1000, 0.02, 120
+_NOT_FIELDS = ("channel", "filename", "format")
+_R = TypeVar("_R", bound=requests.Request)
 
 
 class Api:
@@ -73,39 +76,45 @@ class Api:
 
     async def _answer(
         self, kind: type[requests.Request], http: web.Request, sender: Sender
-    ) -> web.Response:
+    ) -> web.StreamResponse:
         sender.permit(kind)  # before a body is read
         if issubclass(kind, requests.VoiceRequest) and http.content_type != "application/json":
             return await self._answer_with_file(kind, http, sender)
         await _read(http, body := io.BytesIO(), requests.MOST_JSON_BYTES)
         request = _request(kind, http, body.getvalue())
         self._operations.admit(request, sender)
-        return await self._perform(request, [], sender)
+        if isinstance(request, requests.Search) and "format" in http.query:
+            return await download(
+                http, request, lambda page: self._ask(page, [], self._sender(http))
+            )
+        return _respond(await self._ask(request, [], sender))
 
     async def _answer_with_file(
-        self, kind: type[requests.Request], http: web.Request, sender: Sender
+        self, kind: type[requests.VoiceRequest], http: web.Request, sender: Sender
     ) -> web.Response:
         asked = time.time()  # a deletion during the upload must stop the enrolment too
         with self._uploads.scratch_file() as file:
             await _read(http, file, requests.MOST_AUDIO_BYTES)
             request = _request(kind, http, b"")
             self._operations.admit(request, sender)
-            if not file.tell():
-                return await self._perform(request, [], sender)
             filename = http.query.get("filename", "")
+            if not file.tell():
+                if not request.call_id:
+                    raise StreamdError(f"{filename or 'the body'} is empty", "bad_audio")
+                return _respond(await self._ask(request, [], sender))
             async with self._uploads.decoded(file, filename, _channel(http)) as audio:
-                return await self._perform(request, [audio], sender, asked)
+                return _respond(await self._ask(request, [audio], sender, asked))
 
-    async def _perform(
+    async def _ask(
         self,
         request: requests.Request,
         audio: list[bytes],
         sender: Sender,
         asked: float | None = None,
-    ) -> web.Response:
+    ) -> Reply:
         requests.check_audio(request, audio)
         answer = self._operations.perform(request, audio, sender, asked=asked)
-        return _respond(answer if isinstance(answer, Reply) else await answer)
+        return answer if isinstance(answer, Reply) else await answer
 
     async def _stream(self, http: web.Request, sender: Sender) -> web.StreamResponse:
         """A reader that falls behind, or whose token is revoked, is cut off."""
@@ -123,7 +132,8 @@ class Api:
                 arrived.set()
 
         first: list[Event] = [self._operations.status()]
-        for event in first + [call.latest for call in self._operations.calls.live.values()]:
+        first += [call.latest for call in self._operations.calls.live.values()]
+        for event in [*first, *self._operations.enrolments.latest()]:
             tap(event, msgspec.json.encode(event))
         response = web.StreamResponse(
             headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
@@ -152,15 +162,15 @@ async def _unknown(_http: web.Request, _sender: Sender) -> web.Response:
     raise StreamdError("no such route or method; /v1/openapi.json lists them", "not_found")
 
 
-def _request(kind: type[requests.Request], http: web.Request, json: bytes) -> requests.Request:
+def _request(kind: type[_R], http: web.Request, json: bytes) -> _R:
     given = {**http.match_info, **http.query}
-    fields = {name: value for name, value in given.items() if name not in ("channel", "filename")}
+    fields = {name: value for name, value in given.items() if name not in _NOT_FIELDS}
     try:
         if json:
             fields = msgspec.json.decode(json, type=dict[str, Any]) | fields
-        return msgspec.convert(fields, kind, strict=False)
     except (ValueError, RecursionError) as error:
         raise StreamdError(str(error)) from None
+    return requests.built(kind, fields)
 
 
 def _channel(http: web.Request) -> int | None:
@@ -171,7 +181,8 @@ def _channel(http: web.Request) -> int | None:
 
 
 async def _read(http: web.Request, into: IO[bytes], most_bytes: int) -> None:
-    too_large = StreamdError(f"this request's body may hold {most_bytes} bytes", "too_large")
+    size = f"{most_bytes >> 20} MiB" if most_bytes >> 20 else f"{most_bytes >> 10} KiB"
+    too_large = StreamdError(f"this request's body may hold {size}", "too_large")
     if (http.content_length or 0) > most_bytes:
         raise too_large
     try:

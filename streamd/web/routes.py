@@ -7,17 +7,22 @@ from typing import Any
 import msgspec
 
 from streamd.host.access import role_for
+from streamd.web.downloads import FORMATS
 from streamd.wire import requests
 
 ROUTES: list[tuple[str, str, type[requests.Request]]] = [
     ("GET", "/v1/status", requests.Status),
+    ("GET", "/v1/whoami", requests.Whoami),
+    ("GET", "/v1/history", requests.History),
+    ("GET", "/v1/overview", requests.Overview),
     ("GET", "/v1/calls", requests.State),
-    ("GET", "/v1/calls/{call_id}", requests.State),
+    ("GET", "/v1/calls/{call_id}", requests.ShowCall),
     ("GET", "/v1/calls/{call_id}/timeline", requests.Timeline),
     ("POST", "/v1/calls/{call_id}/claim", requests.Claim),
     ("POST", "/v1/calls/{call_id}/amazon-connect", requests.AmazonConnect),
     ("POST", "/v1/calls/{call_id}/hold", requests.Hold),
     ("POST", "/v1/calls/{call_id}/end", requests.End),
+    ("DELETE", "/v1/calls/{call_id}/enrolment", requests.CancelEnrolment),
     ("GET", "/v1/speakers", requests.Speakers),
     ("GET", "/v1/speakers/{speaker_id}", requests.Show),
     ("DELETE", "/v1/speakers/{speaker_id}", requests.Delete),
@@ -82,6 +87,8 @@ def openapi() -> dict[str, Any]:
 def _operation(path: str, kind: type, schema: dict[str, Any]) -> dict[str, Any]:
     in_path, takes_audio = re.findall(r"{(\w+)}", path), issubclass(kind, requests.VoiceRequest)
     fields = schema["properties"] | (_OF_A_FILE if takes_audio else {})
+    if issubclass(kind, requests.Search):
+        fields["format"] = {"enum": list(FORMATS), "description": "Download all that is found."}
     operation = {
         "summary": schema["description"],
         "description": f"Needs the role {role_for(kind).name}.",

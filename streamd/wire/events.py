@@ -56,6 +56,8 @@ class Moment(msgspec.Struct, frozen=True, gc=False):
     decision: str
     speaker_changes: int
     speaker_changed_s: float | None = None
+    reason: str | None = None
+    speaker_id: str | None = None
 
 
 class EnrolmentEvent(msgspec.Struct, frozen=True, kw_only=True):

@@ -2,6 +2,9 @@
 
 import msgspec
 
+from streamd.wire.events import Moment
+from streamd.wire.history import CallRecord
+
 
 class Record(msgspec.Struct, frozen=True):
     """A speaker, a further holder of their account, an agent, or a voice on the watchlist."""
@@ -45,6 +48,16 @@ class Export(msgspec.Struct, frozen=True):
     speech: bytes | None
     """FLAC."""
     voiceprint: dict[str, bytes]
+    calls: list[CallRecord] = []
+    timelines: dict[str, list[Moment]] = {}
+    """By the `record` of each call."""
+
+
+class Key(msgspec.Struct, frozen=True):
+    """Who the daemon takes a request to be from."""
+
+    name: str
+    role: str
 
 
 class Candidate(msgspec.Struct, frozen=True):

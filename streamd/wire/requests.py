@@ -2,13 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from typing import Annotated, Literal, get_args
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal, TypeVar, get_args
 
 import msgspec
 
 from streamd.base.errors import StreamdError
-from streamd.wire import records
+from streamd.wire import history, records
 from streamd.wire.events import DecisionEvent, EnrolmentEvent, Heartbeat, Moment
 
 MOST_AUDIO_BYTES = 64 * 1024 * 1024
@@ -24,6 +24,9 @@ _TEXTS = (
     "note",
     "override",
     "by",
+    "record",
+    "action",
+    "risk",
 )
 
 Frame = bytes | memoryview
@@ -42,6 +45,9 @@ class _Request(msgspec.Struct, tag_field="op", tag=_op, forbid_unknown_fields=Tr
         for name in self.__struct_fields__:
             if name in _TEXTS and (value := getattr(self, name)) is not None:
                 check_id(name, value)
+
+
+_R = TypeVar("_R", bound=_Request)
 
 
 class _Audited(_Request, kw_only=True):
@@ -81,6 +87,8 @@ class Claim(_Audited):
     call_id: str
     speaker_id: str
     false_accept: Share | None = None
+    wait: bool = True
+    """Whether the claim may wait for a call that is not in progress."""
 
 
 class Audio(_Request):
@@ -108,9 +116,41 @@ class State(_Request):
 
 
 class Timeline(_Request):
-    """A call's latest states."""
+    """A call's states over time, in progress or ended."""
 
     call_id: str
+    record: str | None = None
+
+
+class ShowCall(_Audited):
+    """A call's state and record, in progress or ended."""
+
+    call_id: str
+    record: str | None = None
+
+
+class History(_Audited):
+    """Search the records of calls, newest first."""
+
+    speaker_id: str | None = None
+    after: Fragment = ""
+    limit: Limit = 100
+    call_id: str | None = None
+    since: str | None = None
+    until: str | None = None
+    outcome: history.Outcome | None = None
+    risk: str | None = None
+
+
+class Overview(_Request):
+    """Figures for the calls of a day, or of another span."""
+
+    since: str | None = None
+    until: str | None = None
+
+
+class Whoami(_Request):
+    """The name and role of the sender's key."""
 
 
 class Status(_Request):
@@ -138,15 +178,23 @@ class Enroll(_Audited):
             raise StreamdError("either replace a voiceprint or add to it, not both")
 
 
+class CancelEnrolment(_Audited):
+    """Stop enrolling from a live call, and store nothing."""
+
+    call_id: str
+
+
 class Speakers(_Request):
     """List speakers, in the order of their ids."""
 
     search: Fragment = ""
     after: Fragment = ""
     limit: Limit = 100
+    whole: bool = False
+    """Whether `search` is a whole id, apart from case, accents and outer spaces."""
 
 
-class Show(_Request):
+class Show(_Audited):
     """One speaker's record, or one holder's."""
 
     speaker_id: str
@@ -182,11 +230,18 @@ class Export(_Audited):
 
 
 class Audit(_Request):
-    """The audit trail, oldest first."""
+    """Search the audit trail, by default oldest first."""
 
     speaker_id: str | None = None
     after: Fragment = ""
     limit: Limit = 100
+    call_id: str | None = None
+    since: str | None = None
+    until: str | None = None
+    outcome: Fragment | None = None
+    risk: str | None = None
+    action: str | None = None
+    newest_first: bool = False
 
 
 class Watch(_Audited):
@@ -248,15 +303,18 @@ class Identify(_Audited):
     speaker_id: str | None = None
 
 
-StateRequest = State | Timeline | Status
+HistoryRequest = ShowCall | Timeline | History | Overview
+StateRequest = State | Status | Whoami | HistoryRequest
+Search = History | Audit
 CallRequest = Start | Claim | Lease | AmazonConnect | Audio | Hold | End
 VoiceRequest = Enroll | Watch | AddAgent | Identify
 """These take their speech from audio frames, or else from the call that they name."""
 PersonRequest = Enroll | Show | Delete | OptOut | OptIn | Export
 ListRequest = Speakers | Watchlist | Agents
 RightsRequest = Delete | OptOut | OptIn | Export | Unwatch | RemoveAgent | ExportAgent
-RecordRequest = ListRequest | Show | Audit | RightsRequest
-Request = CallRequest | StateRequest | VoiceRequest | RecordRequest | Reload
+ReadRequest = ListRequest | Show | Audit | HistoryRequest
+RecordRequest = ReadRequest | RightsRequest
+Request = CallRequest | StateRequest | VoiceRequest | RecordRequest | CancelEnrolment | Reload
 
 
 class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -282,6 +340,12 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     audit: list[records.AuditEntry] | None = None
     export: records.Export | None = None
     identification: records.Identification | None = None
+    record: history.CallRecord | None = None
+    overview: history.Overview | None = None
+    key: records.Key | None = None
+    erased: bool | None = None
+    similar: list[str] | None = None
+    call_records: list[history.CallRecord] | None = None
 
 
 OK = Reply(ok=True)
@@ -319,6 +383,14 @@ def check_audio(request: Request, audio: Sequence[Frame]) -> None:
     if size > MOST_AUDIO_BYTES:
         minutes = MOST_AUDIO_BYTES // (16000 * 60)
         raise StreamdError(f"a request holds at most {minutes} minutes of audio", "bad_audio")
+
+
+def built(kind: type[_R], fields: Mapping[str, object]) -> _R:
+    """A request from what a person typed, with numbers and switches as text."""
+    try:
+        return msgspec.convert(fields, kind, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise StreamdError(str(error)) from None
 
 
 def actor_of(request: Request, sender: str) -> str:

@@ -206,6 +206,39 @@ def test_the_api_is_a_view_of_the_same_operations(site):
     assert ask("GET", "audit?limit=999")[1]["audit"][-1]["actor"] == "key manage"
 
 
+def test_an_ended_call_can_be_read_and_the_audit_role_changes_nothing(site):
+    def ask(token, path, method="GET"):
+        return http(site.http, f"/v1/{path}", token, method)
+
+    with Client(site.folder) as owner:
+        owner.start("past", "Allison")
+        assert ask(site.calls, "calls/past/claim?speaker_id=Allison", "POST")[1]["similar"] == [
+            "allison"
+        ]
+        owner.claim("past", "allison")
+        owner.send("past", CUSTOMER)
+        last = owner.end("past")
+    reply = ask(site.read, "calls/past")[1]
+    assert [reply["call"][name] for name in ("final", "valid_for_s", "llr")] == [True, 0, last.llr]
+    assert reply["call"]["summary"] == pytest.approx(msgspec.to_builtins(last.summary), abs=0.01)
+    assert [claim["speaker_id"] for claim in reply["record"]["claims"]] == ["Allison", "allison"]
+    assert ask(site.read, "calls/past/timeline")[1]["timeline"][-1]["decision"] == "accept"
+    assert ask(site.read, "history?call_id=past&format=json")[1] == [reply["record"]]
+    assert ask(site.read, "history?call_id=past&format=csv")[1].count("\r\n") == 2
+    assert ask(site.calls, "calls/past/claim?speaker_id=a&wait=false", "POST")[0] == 404
+
+    entries = ask(site.audit, "audit?call_id=past")[1]["audit"]
+    assert [(e["action"], e["actor"]) for e in entries][1:] == [("view_call", "key read")]
+    assert ask(site.audit, "whoami")[1]["key"] == {"name": "key audit", "role": "audit"}
+    assert [ask(token, "audit")[0] for token in (site.read, site.calls)] == [403, 403]
+    for method, path, _ in ROUTES:
+        if method != "GET" or "export" in path:
+            assert (
+                http(site.http, path.replace("{", "").replace("}", ""), site.audit, method)[0]
+                == 403
+            )
+
+
 def test_agents_and_holders_over_http(site):
     def ask(method, path, body=None):
         return http(site.http, f"/v1/{path}", site.manage, method, body)

@@ -81,16 +81,24 @@ def test_two_nodes_share_everything_and_one_may_die(postgres):
             assert client.claim(elsewhere, "allison") is None
             wait_for(elsewhere, "match")
 
+        one.start("moved", "allison")
+        one.send("moved", voice("carlo", 16, 26).tobytes())
+        assert one.hold("moved", False).decision == "reject"
+        eventually(lambda: [r for r in two.history(call_id="moved") if r.ever_rejected])
+
         one.watch("fraudster", voice("carlo", 0, 25).tobytes())
         doomed.kill()
         wait_for(first, "stale")
         assert two.state(second).decision == "accept"
         dial(first)  # the switch tries again, and the claim is waiting on the other node
         assert wait_for(first, "match").speech_s < 10
+        two.start("moved")
+        assert wait_for("moved", "not_enough_speech").ever_rejected
         dial(thief := str(uuid.uuid4()), voice("carlo", 28, 44))
         wait_for(thief, "watchlist")
 
         with launched(folders[0], database=postgres), Client(folders[0]) as again:
+            assert [r.outcome for r in two.history(call_id="moved")] == ["in_progress", "cut_off"]
             again.delete("allison")
             wait_for(second, "not_enrolled")
 
