@@ -154,7 +154,9 @@ class LiveCall:
         self._reporter.seq, self._is_open = earlier.seq, True
         self._state = replace(self._state, alarms=earlier.alarms)
         self.worker.send(messages.OpenCall(self._number, self.profile.name, earlier.alarms))
-        self._announce(self._reporter.event(self._state))
+        first = self._reporter.event(self._state)
+        # A request may have been given `latest` meanwhile, so a new call's must not change.
+        self._announce(first if earlier.seq else self.latest)
         self._dispatch()
 
     def audio(self, pcm: bytes | memoryview, agent: bytes = b"") -> None:
