@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of one parser. It needs the `fuzz` extra.
 
-python tests/fuzz.py audiosocket|rtp|twilio|binary|sip|bodies|siprec|control -max_total_time=60
+python tests/fuzz.py NAME -max_total_time=60, where NAME is one of `wires.examples()`
 """
 
 import sys

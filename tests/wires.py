@@ -2,30 +2,28 @@
 
 import base64
 import io
-import json
 import struct
 from contextlib import suppress
+from functools import partial as bound
 
 import soundfile
+from pylibsrtp import Policy, Session
 
+import platforms
+from platforms import g711, pieces
 from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings
 from streamd.wire import requests, rtp, sdp, sip
 from streamd.wire.audiosocket import AudioSocket
+from streamd.wire.contact import Contact
 from streamd.wire.media import Format
 from streamd.wire.siprec import Conversation, NoCaller, Recording
-from streamd.wire.websocket import AnyStream
+from streamd.wire.srtp import Crypto, Decrypter
+from streamd.wire.vendors import VENDORS, vendor_at
+from streamd.wire.websocket import Handshake
 
 UUID = "40325ec2-5efd-4bd3-805f-53576e581d13"
-
-
-def g711(pcm, subtype="ULAW"):
-    file = io.BytesIO()
-    soundfile.write(file, pcm, 8000, subtype, format="RAW")
-    return file.getvalue()
-
-
-def pieces(data, size):
-    return [data[at : at + size] for at in range(0, len(data), size)]
+KEY = b"thirty bytes of key and salt.."
 
 
 def message(kind, payload=b""):
@@ -50,18 +48,21 @@ def packets(data, size=160, kind=0, source=7):
 def twilio(pcm, call_id="CA1", other=None, **parameters):
     form = {"encoding": "audio/x-mulaw", "sampleRate": 8000, "channels": 1}
     start = {"callSid": call_id, "tracks": ["inbound", "outbound"], "mediaFormat": form}
-    messages = [
-        {"event": "connected", "protocol": "Call", "version": "1.0.0"},
-        {"event": "start", "streamSid": "MZ1", "start": start | {"customParameters": parameters}},
-    ]
-    tracks = {"inbound": pcm} | ({} if other is None else {"outbound": other})
-    for at in range(0, len(pcm), 160):
-        for track, sound in tracks.items():
-            payload = base64.b64encode(g711(sound[at : at + 160])).decode()
-            media = {"track": track, "timestamp": str(at // 8), "payload": payload}
-            messages.append({"event": "media", "media": media})
-    messages += [{"event": "dtmf", "dtmf": {"digit": "7"}}, {"event": "stop"}]
-    return [json.dumps(item) for item in messages]
+    return platforms.track_messages(start | {"customParameters": parameters}, pcm, other)
+
+
+def secure(sdp_text, *lines):
+    """The offer as SRTP, with these a=crypto lines for each stream."""
+    keys = "".join(f"a=crypto:{line}\r\n" for line in lines)
+    return sdp_text.replace("RTP/AVP", "RTP/SAVP").replace("a=label", f"{keys}a=label")
+
+
+def crypto(key=KEY, suite="AES_CM_128_HMAC_SHA1_80", tag=1, more=""):
+    return f"{tag} {suite} inline:{base64.b64encode(key).decode()}{more}"
+
+
+def encrypter(key=KEY, profile=Policy.SRTP_PROFILE_AES128_CM_SHA1_80):
+    return Session(Policy(key, Policy.SSRC_ANY_OUTBOUND, srtp_profile=profile))
 
 
 def offer(*directions, codec="0", caller_port=6004):
@@ -154,12 +155,41 @@ def drive_rtp(chunks):
     yield from receiver.finish()
 
 
-def drive_websocket(chunks):
-    parser = AnyStream({})
+def drive_srtp(chunks):
+    """A chunk is a packet, or an a=crypto line if it starts with a digit."""
+    decrypt = Decrypter(Crypto.parse(crypto()))
     for chunk in chunks:
-        is_text = isinstance(chunk, bytes) and chunk.startswith(b"{")
+        if not chunk[:1].isdigit():
+            with suppress(StreamdError):
+                yield decrypt(chunk)
+        elif found := Crypto.parse(chunk.decode(errors="replace")):
+            decrypt.rekey(found)
+
+
+def drive_websocket(chunks, target="/"):
+    handshake = Handshake(target)
+    parser = vendor_at(handshake.path)(handshake)
+    for chunk in chunks:
+        is_text = isinstance(chunk, bytes) and chunk.startswith((b"{", b"MEDIA"))
         yield from parser.push(chunk.decode(errors="replace") if is_text else chunk)
     yield from parser.finish()
+    parser.leave("a cause")
+
+
+def drive_handshake(chunks):
+    """The first chunk is the target, and each other a header."""
+    target, *lines = (chunk.decode(errors="surrogateescape") for chunk in chunks)
+    handshake = Handshake(target, [line.partition(":")[::2] for line in lines], platforms.NOON)
+    for vendor in VENDORS.values():
+        with suppress(StreamdError):
+            yield vendor.authenticate(handshake, Settings(**platforms.SECRETS))
+
+
+def drive_contact(chunks, contact_id=None, start_fragment=None):
+    contact = Contact(contact_id, start_fragment)
+    for chunk in chunks:
+        yield from contact.push(chunk)
+    yield from contact.end_connection(is_whole=True)
 
 
 def drive_siprec(chunks):
@@ -196,7 +226,7 @@ def drive_bodies(chunks):
 
 def _record(recording, found):
     recording.update(found)
-    yield sdp.answer(recording.streams, [2] * len(recording.streams), "127.0.0.1", 1)
+    yield sdp.answer(recording.streams, [2] * len(recording.streams), "127.0.0.1", 1, b"")
     yield recording.value("metadata:datamode")
     sender = None
     with suppress(NoCaller):
@@ -219,8 +249,25 @@ def examples():
     ]
     response = b"SIP/2.0 200 OK\r\nv: SIP/2.0/UDP 127.0.0.1;branch=z9hG4bK2\r\n\r\n"
     calls = session_metadata("one", group="g"), session_metadata("two", more=stopped("one"))
-    bodies = offer(), offer("inactive", "sendonly"), *calls, partial(stopped("two"))
-    return {
+    bodies = (
+        secure(offer(), crypto(more="|2^20|1:4")),
+        offer(),
+        offer("inactive", "sendonly"),
+        *calls,
+        partial(stopped("two")),
+    )
+    sealed = [*map(encrypter().protect, packets(g711(pcm)))]
+    vendors = {
+        name: (
+            bound(drive_websocket, target=f"/{name}?mixType=mono"),
+            [f.encode() if isinstance(f, str) else f for f in frames(pcm[:480], "c", pcm[:480])],
+        )
+        for name, frames in platforms.VENDORS.items()
+    }
+    return vendors | {
+        "handshake": (drive_handshake, platforms.HANDSHAKE),
+        "contact": (drive_contact, platforms.fragments(pcm, "c", pcm, samples=512)),
+        "srtp": (drive_srtp, [*sealed[:3], crypto(KEY[::-1], more="|1:2").encode(), *sealed[3:]]),
         "sip": (drive_sip, [request("INVITE", headers=routing), response]),
         "bodies": (drive_bodies, [body.encode() for body in bodies]),
         "audiosocket": (drive_audiosocket, [audiosocket(pcm, kind=0x12), message(3, b"7")]),

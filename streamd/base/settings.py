@@ -43,6 +43,8 @@ _CALLER_RULES = (
     "label:TEXT, position:N, address:REGEX, not-address:REGEX, header:NAME, metadata:NAME "
     "or calling-party"
 )
+_STREAMS = r"arn:aws[a-z-]*:kinesisvideo:[a-z0-9-]+:[0-9]+:stream/[A-Za-z0-9_.-]*\*?"
+_STREAMS_FORM = "the start of an ARN: arn:aws:kinesisvideo:REGION:ACCOUNT:stream/PREFIX"
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -99,6 +101,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     rtp_peers: _Peers = ()
     siprec: _Address = ""
     siprec_tls: _Address = ""
+    siprec_tls_ca: _Path = ""
     siprec_peers: _Peers = ()
     siprec_caller: Annotated[str, _matching(_CALLER_RULE, _CALLER_RULES)] = ""
     siprec_call_id: _Field = "header:Call-ID"
@@ -109,6 +112,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     websocket_token: _Secret = ""
     twilio_auth_token: _Secret = ""
     twilio_url: Annotated[str, _matching("wss://[^?]+", "the stream's public wss:// URL")] = ""
+    plivo_auth_token: _Secret = ""
+    vonage_signature_secret: _Secret = ""
+    genesys_api_key: _Secret = ""
+    genesys_secret: _Secret = ""
+    amazon_connect_streams: Annotated[str, _matching(_STREAMS, _STREAMS_FORM)] = ""
     tls_certificate: _Path = ""
     tls_key: _Path = ""
     log_level: Annotated[str, _one_of("debug", "info", "warning", "error")] = "info"
@@ -135,7 +143,7 @@ NEED_A_RESTART = (
     *("home", "profile", "model", "speech_gate", "workers", "step_down", "database", "key_file"),
     *("shared_folder", "control_tcp", "feed_tcp", "http", "http_tls", "websocket", "websocket_tls"),
     *("audiosocket", "audiosocket_agent", "audiosocket_format", "rtp", "rtp_public_host"),
-    *("siprec", "siprec_tls", "siprec_caller"),
+    *("siprec", "siprec_tls", "siprec_tls_ca", "siprec_caller", "amazon_connect_streams"),
 )
 
 

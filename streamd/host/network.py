@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
@@ -45,7 +46,7 @@ class Listener:
         self.name, self.address = name, Address.parse(getattr(settings, name))
         self._peers_key, self._count_refusal = peers_key, count
         self._rules: list[Callable[[Settings], None]] = []
-        self._tls: ssl.SSLContext | None = None
+        self._tls: list[ssl.SSLContext] = []
         self._connections, self._next_log_at, self._unlogged = 0, 0.0, 0
         self.settings, self.peers = settings, self._peers_in(settings)
         try:
@@ -70,9 +71,20 @@ class Listener:
             needed = " or ".join(keys)
             raise StreamdError(f"{self.name} is bound beyond loopback, so it needs {needed}")
 
-    def tls(self) -> ssl.SSLContext:
-        self._tls = _with_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.settings)
-        return self._tls
+    def tls(self, authorities_key: str = "") -> ssl.SSLContext:
+        """If the setting named by `authorities_key` is set, clients need a certificate too."""
+        context = self._presenting(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+        if authorities_key and self._trust(context, authorities_key):
+            context.verify_mode = ssl.CERT_REQUIRED
+            context.sslobject_class = _telling(partial(self.log_refusal, "a TLS client"))
+        return context
+
+    def client_tls(self, authorities_key: str) -> ssl.SSLContext:
+        """For connections that we open. It trusts those authorities, or else the system's."""
+        context = self._presenting(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+        if not self._trust(context, authorities_key):
+            context.load_default_certs()
+        return context
 
     def prepare(self, settings: Settings) -> Callable[[], None]:
         """Checks new settings, and returns what applies them. Open connections stay."""
@@ -84,8 +96,8 @@ class Listener:
 
         def apply() -> None:
             self.settings, self.peers = settings, peers
-            if self._tls:
-                _with_certificate(self._tls, settings)
+            for context in self._tls:
+                _with_certificate(context, settings)
 
         return apply
 
@@ -126,6 +138,20 @@ class Listener:
             raise StreamdError(f"{self.name} cannot listen: {error.strerror or error}") from None
         log.info("%s listens on %s, port %d", self.name, self.address.host, self.address.ports[0])
 
+    def _presenting(self, context: ssl.SSLContext) -> ssl.SSLContext:
+        """Gives it our certificate, now and at every reload."""
+        self._tls.append(_with_certificate(context, self.settings))
+        return context
+
+    def _trust(self, context: ssl.SSLContext, authorities_key: str) -> bool:
+        """Returns whether the setting names any authorities."""
+        if path := getattr(self.settings, authorities_key):
+            try:
+                context.load_verify_locations(path)
+            except OSError as error:
+                raise StreamdError(f"{authorities_key} cannot be used: {error}") from None
+        return bool(path)
+
     def _peers_in(self, settings: Settings) -> "Peers":
         try:
             return Peers(getattr(settings, self._peers_key))
@@ -160,6 +186,21 @@ def udp_socket(host: str) -> socket.socket:
 def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
     address = ipaddress.ip_address(host.partition("%")[0])
     return getattr(address, "ipv4_mapped", None) or address
+
+
+def _telling(on_failure: Callable[[ssl.SSLError], None]) -> type[ssl.SSLObject]:
+    """asyncio drops a connection whose handshake fails without a word."""
+
+    class Telling(ssl.SSLObject):
+        def do_handshake(self) -> None:
+            try:
+                super().do_handshake()
+            except ssl.SSLError as error:
+                if not isinstance(error, ssl.SSLWantReadError | ssl.SSLWantWriteError):
+                    on_failure(error)
+                raise
+
+    return Telling
 
 
 def _with_certificate(context: ssl.SSLContext, settings: Settings) -> ssl.SSLContext:

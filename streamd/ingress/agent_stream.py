@@ -1,6 +1,7 @@
 """A stream that carries only the agent's leg of a call that another stream feeds."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from streamd.calls.live_call import LiveCall
 from streamd.calls.registry import Calls
@@ -47,3 +48,30 @@ class AgentStream(Leg):
 
     def fail(self, error: Exception) -> str:
         return f"the agent's leg: {super().fail(error)}"
+
+
+class Pairs:
+    """One protocol's connections. The agent's leg joins the caller's by the call's id."""
+
+    def __init__(self, calls: Calls, actor: str) -> None:
+        self._calls, self._actor = calls, actor
+        self._open: set[Leg] = set()
+
+    @contextmanager
+    def leg(self, is_agent: bool) -> Iterator[Leg]:
+        leg = AgentStream(self._calls, self._join) if is_agent else Leg(self._calls, self._actor)
+        self._open.add(leg)
+        try:
+            yield leg
+        finally:
+            self._open.remove(leg)
+
+    def _join(self, call_id: str) -> LiveCall | None:
+        """Only a call that came by this protocol is joined, and a new agent replaces the last."""
+        if not (call := self._calls.live.get(call_id)):
+            return None
+        legs = [leg for leg in self._open if leg.call is call and not leg.is_over]
+        for leg in legs:
+            if isinstance(leg, AgentStream):
+                leg.close("stream_closed")
+        return call if legs else None

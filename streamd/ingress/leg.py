@@ -18,7 +18,7 @@ from streamd.wire.requests import check_id
 log = logging.getLogger(__name__)
 
 LONGEST_HOLD_S = 3600
-_MOST_BACKLOG_S = 4  # with more audio than this waiting to be scored, reading stops
+MOST_BACKLOG_S = 4  # with more audio than this waiting to be scored, reading stops
 _CHECK_EVERY_S = 1
 _T = TypeVar("_T")
 
@@ -73,6 +73,8 @@ class Leg:
                     self.call.gap(samples)
                 case media.NewSource() if self.call:
                     self.call.doubt()
+                case media.Held(is_held) if self.call:
+                    self.call.hold(is_held, by="protocol")
                 case media.Opened(call_id, speaker_id):
                     self.open(call_id, speaker_id)
                 case media.Closed():
@@ -121,8 +123,8 @@ class Leg:
                             is_paused = True
                             loop.call_soon(end_batch)
                         # Slows a sender that is faster than the daemon, and never one in real time.
-                        if self.call.is_behind(_MOST_BACKLOG_S):
-                            await self.call.catch_up(_MOST_BACKLOG_S)
+                        if self.call.is_behind(MOST_BACKLOG_S):
+                            await self.call.catch_up(MOST_BACKLOG_S)
                         if is_alive:
                             last_heard_at = time.monotonic()
         except TimeoutError:

@@ -8,7 +8,8 @@ from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
 from streamd.calls.registry import Calls
 from streamd.host.network import Listener
-from streamd.ingress import audiosocket, siprec, websocket
+from streamd.ingress import audiosocket, siprec
+from streamd.ingress.agent_stream import Pairs
 from streamd.ingress.ports import Ports
 from streamd.ingress.rtp import Leases
 from streamd.ingress.sip_server import SipServer
@@ -20,6 +21,7 @@ class Listeners:
     settings: Settings
     calls: Calls
     leases: Leases | None = None
+    start_contact: Callable[[AmazonConnect, str], Awaitable[Reply]] | None = None
     members: list[Listener] = field(default_factory=list)
     timers: list[Callable[[], None]] = field(default_factory=list)
 
@@ -38,8 +40,10 @@ class Listeners:
             return self.leases.add_when_quiet(request, actor)
         return self.leases.add(request, actor)
 
-    async def read_contact(self, request: AmazonConnect, actor: str) -> Reply:
-        raise StreamdError("Amazon Connect is off")
+    def read_contact(self, request: AmazonConnect, actor: str) -> Awaitable[Reply]:
+        if not self.start_contact:
+            raise StreamdError("Amazon Connect is off; set amazon_connect_streams")
+        return self.start_contact(request, actor)
 
     def tick(self) -> None:
         for timer in self.timers:
@@ -67,14 +71,21 @@ async def listening(settings: Settings, calls: Calls) -> AsyncIterator[Listeners
             await stack.enter_async_context(siprec.listen(listeners, server))
         if settings.audiosocket_agent and not settings.audiosocket:
             raise StreamdError("audiosocket_agent needs audiosocket, the port for the caller's leg")
-        sockets = audiosocket.Server(calls)
-        for name, listen in (
-            ("audiosocket", sockets.listen_for_callers),
-            ("audiosocket_agent", sockets.listen_for_agents),
-        ):
+        pairs = Pairs(calls, "audiosocket")
+        for name, is_agent in (("audiosocket", False), ("audiosocket_agent", True)):
             if getattr(settings, name):
-                await stack.enter_async_context(listen(found.add(name, "audiosocket_peers")))
+                listener = found.add(name, "audiosocket_peers")
+                await stack.enter_async_context(audiosocket.listen(listener, pairs, is_agent))
+        # These two are imported only if they are on, since aiohttp is slow to load.
         if settings.websocket:
+            from streamd.ingress import websocket
+
             listener = found.add("websocket", "websocket_peers")
             await stack.enter_async_context(websocket.listen(listener, calls))
+        if settings.amazon_connect_streams:
+            from streamd.ingress.amazon_connect import reading_contacts
+
+            contacts = await stack.enter_async_context(reading_contacts(settings, calls))
+            found.start_contact = contacts.start
+            found.timers.append(contacts.tick)
         yield found

@@ -18,7 +18,9 @@ from streamd.base.errors import StreamdError
 from streamd.calls.live_call import LiveCall
 from streamd.host.network import Listener, udp_socket
 from streamd.ingress.batching import pause_until_next_batch
+from streamd.wire.media import Malformed
 from streamd.wire.rtp import Packet, is_in_sequence
+from streamd.wire.srtp import Crypto, Decrypter
 
 QUIET_S = 0.5  # well over the 200 ms of the longest packets
 _UNBIND_AFTER_S = 10  # of quiet, which is longer than the interval between RTCP reports
@@ -40,6 +42,8 @@ class Port:
         self.number, self._seen = number, seen
         self.on_packet: Callable[[bytes, Peer, bool], None] | None = None
         """Takes a datagram, its sender, and whether it came to the RTP port."""
+        self.on_unauthentic: Callable[[Peer, Malformed], None] | None = None
+        self._decrypter: Decrypter | None = None
         self.call: LiveCall | None = None
         self.read_first: Port | None = None
         """The agent's port of the same call, whose audio is needed before the caller's."""
@@ -59,6 +63,18 @@ class Port:
 
     def is_quiet_for(self, seconds: float) -> bool:
         return time.monotonic() - self.quiet_since >= seconds
+
+    def use_key(self, crypto: Crypto | None) -> None:
+        """SRTP is decrypted even while it is discarded, so that its count of packets is kept."""
+        if not crypto:
+            self._decrypter = None
+        elif self._decrypter:
+            self._decrypter.rekey(crypto)
+        else:
+            self._decrypter = Decrypter(crypto)
+
+    def detach(self) -> None:
+        self.on_packet = self.on_unauthentic = self.call = self.read_first = None
 
     def begin_lease(self) -> None:
         self._earlier = dict(self._seen)
@@ -111,6 +127,13 @@ class Port:
             self._seen[peer, data[8:12]] = data[2:4]
             if len(self._seen) > _REMEMBERED_STREAMS:
                 del self._seen[next(iter(self._seen))]
+        if self._decrypter:
+            try:
+                data = self._decrypter(data)
+            except Malformed as error:
+                if self.on_unauthentic:
+                    self.on_unauthentic(peer, error)
+                return True
         if self.on_packet:
             self.on_packet(data, peer, is_rtp)
         return True
@@ -164,7 +187,8 @@ class Ports:
         return port
 
     def give_back(self, port: Port) -> None:
-        port.on_packet = port.call = port.read_first = None
+        port.detach()
+        port.use_key(None)
         port.quiet_since = time.monotonic()
         self._used.append(port)
 

@@ -1,5 +1,6 @@
 """One SIPREC recording session: its ports, and the calls that its caller's stream carries."""
 
+import secrets
 import time
 from contextlib import ExitStack, suppress
 from copy import copy
@@ -35,6 +36,7 @@ class Session:
         self._given_id, self._calls_with_that_id = "", 0
         self._claimed: str | None = None
         self._sdp, self._sdp_version, self._signalled_at = b"", 0, time.monotonic()
+        self._key_seed = secrets.token_bytes(32)
         self.no_caller: NoCaller | None = None
         """Why nothing is scored just now."""
 
@@ -74,6 +76,8 @@ class Session:
             raise
         self._recording, unwanted = recording, self._ports.items() - ports.items()
         self._ports = ports
+        for index, port in ports.items():
+            port.use_key(recording.streams[index].crypto)
         self._follow_caller(caller, has_sdp)
         for _, port in unwanted:
             self._pool.give_back(port)
@@ -85,9 +89,9 @@ class Session:
         if as_offer:
             streams = [replace(stream, is_sending=True) for stream in streams]
         ports = [port.number if (port := self._ports.get(i)) else 0 for i in range(len(streams))]
-        if sdp.answer(streams, ports, host, self._sdp_version) != self._sdp:
+        if sdp.answer(streams, ports, host, self._sdp_version, self._key_seed) != self._sdp:
             self._sdp_version += 1
-            self._sdp = sdp.answer(streams, ports, host, self._sdp_version)
+            self._sdp = sdp.answer(streams, ports, host, self._sdp_version, self._key_seed)
         return self._sdp
 
     def fail(self, error: Exception) -> str:

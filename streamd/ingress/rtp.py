@@ -65,7 +65,7 @@ class RtpInput:
         self._turned_away: deque[Peer] = deque(maxlen=_REMEMBERED_SENDERS)
         self._packets_until_fixed = 0  # after new SDP, while another sender may still take over
         self._not_audio = 0
-        port.on_packet, port.call = self._receive, self._call
+        port.on_packet, port.on_unauthentic, port.call = self._receive, self._drop, self._call
         self._packets = leg.attach(self.flush)
 
     def renew(self, expected: Expected) -> None:
@@ -86,7 +86,7 @@ class RtpInput:
 
     def stop(self) -> None:
         self.flush()
-        self.port.on_packet = self.port.call = self.port.read_first = None
+        self.port.detach()
         self._leg.attach(None)
 
     def _finish_stream(self) -> None:

@@ -17,6 +17,7 @@ from streamd.wire import sip
 from streamd.wire.media import Malformed
 
 _IDLE_CONNECTION_S = 600
+_AUTHORITIES = "siprec_tls_ca"
 _DEFAULT_PORTS = {"TCP": 5060, "TLS": 5061}
 
 
@@ -29,11 +30,17 @@ async def listen(listeners: list[Listener], server: SipServer) -> AsyncIterator[
         re.compile(pattern if kind.endswith("address") else "")
     except re.error as error:
         raise StreamdError(f"siprec_caller: {error}") from None
+    if listeners[0].settings.siprec_tls_ca and not listeners[0].settings.siprec_tls:
+        raise StreamdError("siprec_tls_ca needs siprec_tls, the address for SIP over TLS")
     async with AsyncExitStack() as stack:
         for listener in listeners:
-            listener.require_access_control()
-            tls = listener.tls() if listener.name == "siprec_tls" else None
-            serve = partial(_serve_connection, server, listener)
+            tls = client_tls = None
+            if listener.name == "siprec_tls":
+                listener.require_access_control(_AUTHORITIES)
+                tls, client_tls = listener.tls(_AUTHORITIES), listener.client_tls(_AUTHORITIES)
+            else:
+                listener.require_access_control()
+            serve = partial(_serve_connection, server, listener, client_tls)
             await stack.enter_async_context(listen_tcp(listener, serve, tls))
             if not tls:
                 with listener.binding():
@@ -72,12 +79,13 @@ class _Datagrams(asyncio.DatagramProtocol):
 async def _serve_connection(
     server: SipServer,
     listener: Listener,
+    client_tls: ssl.SSLContext | None,
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
     host: str,
 ) -> None:
     """One connection carries many dialogs, and they outlive it."""
-    transport = "TLS" if listener.name == "siprec_tls" else "TCP"
+    transport = "TLS" if client_tls else "TCP"
     local, peer = writer.get_extra_info("sockname"), writer.get_extra_info("peername")
     if not local or not peer:  # a TLS connection forgets them as soon as it is lost
         return
@@ -96,12 +104,12 @@ async def _serve_connection(
             host,
             hop.port or _DEFAULT_PORTS[transport],
             local_addr=(local_host, 0),
-            ssl=_client_tls() if transport == "TLS" else None,
-            server_hostname=hop.host if transport == "TLS" else None,
+            ssl=client_tls,
+            server_hostname=hop.host if client_tls else None,
         )
         with closing(new_writer):
             new_writer.write(request)
-            await _serve_connection(server, listener, new_reader, new_writer, host)
+            await _serve_connection(server, listener, client_tls, new_reader, new_writer, host)
 
     own_address = _own_address(listener, local_host)
     flow = Flow(listener, transport, host, port, own_address, send, send_request)
@@ -153,9 +161,3 @@ def _is_local(host: str) -> bool:
 
 def _is_wildcard(host: str) -> bool:
     return ipaddress.ip_address(host).is_unspecified
-
-
-@cache
-def _client_tls() -> ssl.SSLContext:
-    """Made once, because loading the system's certificates is slow."""
-    return ssl.create_default_context()

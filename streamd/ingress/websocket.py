@@ -1,138 +1,134 @@
-"""Listens for Twilio, SignalWire, FreeSWITCH and jambonz."""
+"""Listens for WebSockets. The path picks the vendor, whose module knows the protocol."""
 
 import asyncio
-import base64
-import binascii
-import hmac
-import logging
-from collections.abc import AsyncIterator, Sequence
+import time
+from collections import OrderedDict, defaultdict
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import partial
-from http import HTTPStatus
-from urllib.parse import parse_qsl
 
-from websockets import ConnectionClosed, Headers, Request, Response, Subprotocol
-from websockets.asyncio.server import ServerConnection, serve
-from websockets.frames import CloseCode
+from aiohttp import WebSocketError, WSCloseCode, WSMsgType, web
 
-from streamd.base.errors import StreamdError
-from streamd.base.settings import Settings
 from streamd.calls.registry import Calls
-from streamd.host.network import OPENING_S, Listener
+from streamd.host.http import serve_http
+from streamd.host.network import Listener
+from streamd.ingress.agent_stream import Pairs
 from streamd.ingress.leg import Leg
 from streamd.wire.media import Malformed
-from streamd.wire.websocket import AnyStream, twilio_signatures
+from streamd.wire.vendors import VENDORS, vendor_at
+from streamd.wire.websocket import Frame, Handshake, Stream, Unauthorized
 
 _MOST_BYTES = 256 * 1024
-
-# The library's log is silenced: it would hold whole frames, key presses included, and a traceback
-# for every port scan.
-_LIBRARY_LOG = logging.Logger("websockets", logging.CRITICAL)
+_REMEMBERED_NONCES = 100_000
+_GOODBYE_S = 2  # for a sender to close its stream once it is asked to
+_CREDENTIALS = list(dict.fromkeys(key for each in VENDORS.values() for key in each.CREDENTIALS))
+_AUDIO_OR_TEXT = WSMsgType.BINARY, WSMsgType.TEXT
 
 
 @asynccontextmanager
 async def listen(listener: Listener, calls: Calls) -> AsyncIterator[None]:
-    listener.require(_check_twilio)
-    listener.require_access_control("websocket_token", "twilio_auth_token")
-    with listener.binding():
-        server = await serve(
-            partial(_handle, listener, calls),
-            listener.address.host,
-            listener.address.ports[0],
-            ssl=listener.tls() if listener.settings.websocket_tls else None,
-            create_connection=_counted(listener),
-            process_request=partial(_authorise, listener),
-            select_subprotocol=_any_subprotocol,
-            open_timeout=OPENING_S,
-            close_timeout=1,
-            ping_interval=None,  # `Leg` times out a silent stream
-            max_size=_MOST_BYTES,
-            max_queue=64,
-            server_header=None,
-            logger=_LIBRARY_LOG,
-            backlog=1024,
-        )
-    async with server:
-        yield
-
-
-def _check_twilio(settings: Settings) -> None:
-    if bool(settings.twilio_auth_token) != bool(settings.twilio_url):
-        raise StreamdError("twilio_auth_token and twilio_url are needed together")
-
-
-def _counted(listener: Listener) -> type[ServerConnection]:
-    class Counted(ServerConnection):
-        is_counted = False
-
-        def connection_made(self, transport: asyncio.BaseTransport) -> None:
-            super().connection_made(transport)
-            self.is_counted = bool(self.remote_address) and listener.admit(self.remote_address[0])
-            if not self.is_counted:
-                transport.close()
-
-        def connection_lost(self, exc: Exception | None) -> None:
-            super().connection_lost(exc)
-            if self.is_counted:
-                listener.release()
-
-    return Counted
-
-
-def _authorise(
-    listener: Listener, connection: ServerConnection, request: Request
-) -> Response | None:
-    settings, headers, pairs = listener.settings, request.headers, []
-    if settings.websocket_token:
-        pairs += [(token, settings.websocket_token.encode()) for token in _tokens(headers)]
-    if settings.twilio_auth_token:
-        right = twilio_signatures(settings.twilio_auth_token, settings.twilio_url)
-        pairs += [
-            (_raw(given), r) for given in headers.get_all("X-Twilio-Signature") for r in right
-        ]
-    if settings.websocket_token or settings.twilio_auth_token:
-        if any(hmac.compare_digest(*pair) for pair in pairs):
-            return None
-        cause = "a wrong or missing credential"
-    elif "Origin" in headers and any("Mozilla" in a for a in headers.get_all("User-Agent")):
-        cause = "a web page may not send calls"  # any site can make a browser reach loopback
-    else:
-        return None
-    listener.log_refusal(connection.remote_address[0], cause)
-    return connection.respond(HTTPStatus.UNAUTHORIZED, f"{cause}\n")
-
-
-def _tokens(headers: Headers) -> list[bytes]:
-    """Bearer tokens, and the passwords of Basic authentication."""
-    tokens = []
-    for scheme, _, value in (given.partition(" ") for given in headers.get_all("Authorization")):
-        if scheme.lower() == "bearer":
-            tokens.append(_raw(value.strip()))
-        elif scheme.lower() == "basic":
-            with suppress(binascii.Error):
-                tokens.append(base64.b64decode(_raw(value)).partition(b":")[2])
-    return tokens
-
-
-def _raw(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
-
-
-def _any_subprotocol(_: ServerConnection, offered: Sequence[Subprotocol]) -> Subprotocol | None:
-    return offered[0] if offered else None
-
-
-async def _handle(listener: Listener, calls: Calls, connection: ServerConnection) -> None:
-    assert connection.request is not None
-    parser = AnyStream(dict(parse_qsl(connection.request.path.partition("?")[2])))
-    host, leg = connection.remote_address[0], Leg(calls, "websocket")
+    for vendor in VENDORS.values():
+        listener.require(vendor.check)
+    listener.require_access_control(*sorted(_CREDENTIALS, reverse=True))
+    streams = _Streams(listener, calls)
+    handler = web.Server(streams.handle)
+    server = await serve_http(listener, handler, listener.settings.websocket_tls)
     try:
-        await leg.read_connection(connection.transport, connection.recv, parser.push)
-    except ConnectionClosed as closed:
-        if closed.sent and not closed.rcvd_then_sent and closed.sent.code != CloseCode.GOING_AWAY:
-            listener.log_refusal(host, leg.fail(Malformed(f"WebSocket error {closed.sent}")))
-        leg.take(parser.finish())
-    except Exception as error:
-        listener.log_refusal(host, cause := leg.fail(error))
-        reason = cause.encode("ascii", "replace")[-120:].decode()  # a close frame holds 123 bytes
-        await connection.close(CloseCode.POLICY_VIOLATION, reason)
+        yield
+    finally:
+        server.close()
+        if streams.tasks:  # their calls have ended, and they are saying so
+            await asyncio.wait(streams.tasks, timeout=_GOODBYE_S)
+        await handler.shutdown(0.1)
+
+
+class _Streams:
+    def __init__(self, listener: Listener, calls: Calls) -> None:
+        self._listener = listener
+        self._pairs: dict[type[Stream], Pairs] = defaultdict(lambda: Pairs(calls, "websocket"))
+        self._nonces: OrderedDict[str, None] = OrderedDict()
+        self.tasks: set[asyncio.Task[object]] = set()
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        handshake = Handshake(request.raw_path, list(request.headers.items()), time.time())
+        vendor, host = vendor_at(handshake.path), request.remote or ""
+        try:
+            self._authenticate(vendor, handshake)
+        except Unauthorized as refusal:
+            self._listener.log_refusal(host, refusal)
+            response = web.Response(status=401, text=f"{refusal}\n")
+            response.force_close()
+            return response
+        offered = [name.strip() for name in handshake.header("sec-websocket-protocol").split(",")]
+        socket = web.WebSocketResponse(
+            timeout=1, protocols=offered, compress=False, max_msg_size=_MOST_BYTES + 1
+        )
+        transport = request.transport
+        await socket.prepare(request)
+        if task := asyncio.current_task():
+            self.tasks.add(task)
+            task.add_done_callback(self.tasks.discard)
+        with self._pairs[vendor].leg(is_agent=handshake.query.get("leg") == "agent") as leg:
+            connection = _Connection(socket, vendor(handshake))
+            if cause := await connection.feed(leg, transport):
+                self._listener.log_refusal(host, cause)
+        await connection.close(cause)
+        return socket
+
+    def _authenticate(self, vendor: type[Stream], handshake: Handshake) -> None:
+        """Once any vendor has a credential, no path is open without one."""
+        settings = self._listener.settings
+        if not any(getattr(settings, key) for key in _CREDENTIALS):
+            # Any site can make a browser reach loopback.
+            if handshake.all("origin") and "Mozilla" in handshake.header("user-agent"):
+                raise Unauthorized("a web page may not send calls")
+        elif (nonce := vendor.authenticate(handshake, settings)) is not None:
+            if nonce in self._nonces:
+                raise Unauthorized("the signature has been used before")
+            self._nonces[nonce] = None
+            if len(self._nonces) > _REMEMBERED_NONCES:
+                self._nonces.popitem(last=False)
+
+
+class _Connection:
+    def __init__(self, socket: web.WebSocketResponse, stream: Stream) -> None:
+        self._socket, self._stream = socket, stream
+
+    async def feed(self, leg: Leg, transport: object) -> str | None:
+        """Runs until the call is over. Returns the cause, if that was a fault."""
+        try:
+            try:
+                await leg.read_connection(transport, self._read, self._stream.push)
+            except ConnectionError:
+                leg.take(self._stream.finish())
+        except Exception as error:
+            return leg.fail(error)
+        return None
+
+    async def close(self, cause: str | None) -> None:
+        self._stream.leave(cause)
+        with suppress(ConnectionError, TimeoutError):
+            async with asyncio.timeout(_GOODBYE_S):
+                while self._stream.awaits_goodbye:
+                    with suppress(Malformed):
+                        list(self._stream.push(await self._read()))
+                await self._reply()
+        reason = (cause or "").encode("ascii", "replace")[-120:]  # a close frame holds 123 bytes
+        code = WSCloseCode.POLICY_VIOLATION if cause else WSCloseCode.OK
+        await self._socket.close(code=code, message=reason, drain=False)
+
+    async def _read(self) -> Frame:
+        """Sends what the last frame asked for first. A closed connection is a ConnectionError."""
+        if self._stream.replies:
+            await self._reply()
+        kind, data, _ = await self._socket.receive()
+        if kind in _AUDIO_OR_TEXT:
+            frame: Frame = data
+            return frame
+        if isinstance(data, WebSocketError):
+            raise Malformed(f"WebSocket error {data.code}: {data}")
+        raise ConnectionResetError
+
+    async def _reply(self) -> None:
+        while self._stream.replies:
+            with suppress(ConnectionError):  # audio that came before the hang-up is still read
+                await self._socket.send_str(self._stream.replies.pop(0))

@@ -54,11 +54,18 @@ class NewSource:
 
 
 @dataclass(frozen=True)
+class Held:
+    """The sender has paused the stream, or has resumed it."""
+
+    is_held: bool
+
+
+@dataclass(frozen=True)
 class Closed:
     pass
 
 
-Event = Opened | Sound | AgentSound | Gap | NewSource | Closed
+Event = Opened | Sound | AgentSound | Gap | NewSource | Held | Closed
 
 LONGEST_GAP_SAMPLES = 3600 * SAMPLE_RATE
 """A timestamp that jumps further than this means that the sender reset its clock."""

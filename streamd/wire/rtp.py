@@ -42,7 +42,7 @@ class Packet:
 
 def parse_packet(data: bytes) -> Packet | None:
     """None for RTCP."""
-    if _is_rtcp(data):
+    if is_rtcp(data):
         return None
     if len(data) < _HEADER.size or data[0] >> 6 != 2:
         raise Malformed("not an RTP packet")
@@ -60,7 +60,7 @@ def parse_packet(data: bytes) -> Packet | None:
 def is_sign_of_life(data: bytes) -> bool:
     """Whether a datagram is RTCP from a sender that is staying: none of its parts is a BYE."""
     at = 0
-    while _is_rtcp(data[at : at + 2]) and data[at + 1] != _RTCP_BYE:
+    while is_rtcp(data[at : at + 2]) and data[at + 1] != _RTCP_BYE:
         at += 4 + 4 * int.from_bytes(data[at + 2 : at + 4])
         if at == len(data):
             return True
@@ -72,7 +72,7 @@ def is_in_sequence(due: int, sequence: int) -> bool:
     return -_MOST_BEHIND <= wrapped(sequence - due, 16) <= _MOST_AHEAD
 
 
-def _is_rtcp(data: bytes) -> bool:
+def is_rtcp(data: bytes) -> bool:
     return len(data) > 1 and data[0] >> 6 == 2 and data[1] in _RTCP_TYPES
 
 

@@ -148,7 +148,8 @@ class Recording:
             raise NoCaller("no participant sends on the caller's stream")
         if not stream.formats:
             raise NoCaller(
-                "the caller's stream is not RTP/AVP or AVPF with PCMU, PCMA, G722 or L16"
+                "the caller's stream must be PCMU, PCMA, G722 or L16, over RTP/AVP, or over "
+                "RTP/SAVP with an a=crypto line for AES_CM_128 or AES_GCM"
             )
         return chosen[0]
 

@@ -1,191 +1,163 @@
-"""What switches send over a WebSocket: Twilio's JSON messages, or metadata and raw audio."""
+"""What every vendor's WebSocket protocol has in common. `vendors/` has a module for each."""
 
 import base64
+import binascii
 import hmac
-from collections.abc import Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
+from urllib.parse import parse_qsl
 
 import msgspec
 
-from streamd.wire.media import (
-    LONGEST_GAP_SAMPLES,
-    AgentSound,
-    Closed,
-    Decoder,
-    Event,
-    Format,
-    Gap,
-    Malformed,
-    Opened,
-)
-from streamd_pipeline.units import SAMPLE_RATE
+from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings
+from streamd.wire.media import Closed, Decoder, Event, Format, Malformed, Opened
 
-_CLOCK_SLACK_SAMPLES = 80  # timestamps are whole milliseconds, and wander a little
+Frame = str | bytes
+Parameters = Mapping[str, Any]
+"""What a site adds to a stream, such as `speaker_id`, in its URL or in its first message."""
+JSON_ERRORS = msgspec.DecodeError, UnicodeError, RecursionError
+_T = TypeVar("_T")
 
 
-def twilio_signatures(auth_token: str, public_url: str) -> list[bytes]:
-    """Twilio signs the URL alone, and may or may not end it with a slash."""
-    urls = (public_url.rstrip("/") + end for end in ("", "/"))
-    digests = (hmac.digest(auth_token.encode(), url.encode(), "sha1") for url in urls)
-    return [base64.b64encode(digest) for digest in digests]
+class Unauthorized(StreamdError):
+    def __init__(self, cause: str = "a wrong or missing credential") -> None:
+        super().__init__(cause, "forbidden")
 
 
-class _MediaFormat(msgspec.Struct, rename="camel"):
-    encoding: str = "audio/x-mulaw"
-    sample_rate: int = SAMPLE_RATE
-    channels: int = 1
+@dataclass(frozen=True)
+class Handshake:
+    """The HTTP request that opens a WebSocket."""
+
+    target: str = "/"
+    """The path and the query, as they were sent."""
+    headers: Sequence[tuple[str, str]] = field(default=(), repr=False)
+    time: float = 0
+    """When it came, in Unix seconds."""
+
+    @property
+    def path(self) -> str:
+        return self.target.partition("?")[0]
+
+    @cached_property
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.target.partition("?")[2]))
+
+    def all(self, name: str) -> list[str]:
+        """The values of the headers with this name, which is given in lower case."""
+        return [value.strip() for key, value in self.headers if key.lower() == name]
+
+    def header(self, name: str) -> str:
+        return ", ".join(self.all(name))
+
+    def tokens(self) -> list[bytes]:
+        """Bearer tokens, and the passwords of Basic authentication."""
+        tokens = []
+        for scheme, _, value in (given.partition(" ") for given in self.all("authorization")):
+            if scheme.lower() == "bearer":
+                tokens.append(raw(value.strip()))
+            elif scheme.lower() == "basic":
+                with suppress(binascii.Error):
+                    tokens.append(base64.b64decode(raw(value)).partition(b":")[2])
+        return tokens
 
 
-class _Start(msgspec.Struct, rename="camel"):
-    call_sid: str
-    tracks: tuple[str, ...] = ("inbound",)
-    custom_parameters: dict[str, str] | None = None
-    media_format: _MediaFormat = msgspec.field(default_factory=_MediaFormat)
+class Stream(ABC):
+    """A vendor's protocol. The class knows its authentication, and an instance parses one call."""
 
+    CREDENTIALS: ClassVar[tuple[str, ...]] = ("websocket_token",)
+    """The settings that `authenticate` checks against."""
 
-class _Media(msgspec.Struct):
-    payload: bytes
-    track: str = "inbound"
-    timestamp: int | None = None
+    def __init__(self, handshake: Handshake) -> None:
+        self.handshake = handshake
+        self.replies: list[str] = []
+        """Messages for the sender. Whoever sends one takes it out."""
+        self.awaits_goodbye = False
+        """Whether the sender has been asked to close the stream, and has yet to."""
+        self.decoder: Decoder | None = None
 
+    @classmethod  # noqa: B027
+    def check(cls, settings: Settings) -> None:
+        """Raises if the vendor's settings cannot work."""
 
-class _Message(msgspec.Struct):
-    event: str
-    start: _Start | None = None
-    media: _Media | None = None
+    @classmethod
+    def authenticate(cls, handshake: Handshake, settings: Settings) -> str | None:
+        """Raises `Unauthorized`. Returns the handshake's nonce, if it may be used only once."""
+        if not is_among(settings.websocket_token, handshake.tokens()):
+            raise Unauthorized
+        return None
 
-
-_MESSAGES = msgspec.json.Decoder(_Message, strict=False)
-
-
-class TwilioStream:
-    """Twilio Media Streams, and SignalWire's variant."""
-
-    def __init__(self) -> None:
-        self._decoder: Decoder | None = None
-        self._agent_decoder: Decoder | None = None
-        self._track = "inbound"
-        self._due: int | None = None
-
-    def push(self, frame: str | bytes) -> Iterator[Event]:
-        try:
-            message = _MESSAGES.decode(frame)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise Malformed(f"not a Twilio message: {error}") from None
-        if message.event == "media":
-            if not self._decoder or not message.media:
-                raise Malformed("a media message before start, or without its media")
-            if message.media.track.removesuffix("_track") == self._track:
-                yield from self._play(message.media, self._decoder)
-            else:
-                yield self._agent_sound(message.media, self._decoder.format)
-        elif message.event == "start":
-            if self._decoder or not message.start:
-                raise Malformed("a second start message, or one without its start")
-            yield self._open(message.start)
-        elif message.event == "stop":
-            yield from self.finish()
+    @abstractmethod
+    def push(self, frame: Frame) -> Iterator[Event]: ...
 
     def finish(self) -> Iterator[Event]:
-        yield from self._decoder.finish() if self._decoder else ()
+        yield from self.decoder.finish() if self.decoder else ()
         yield Closed()
 
-    def _open(self, start: _Start) -> Opened:
-        given, form = start.custom_parameters or {}, start.media_format
-        self._track = given.get("caller_track", "inbound")
-        if self._track not in [track.removesuffix("_track") for track in start.tracks]:
-            raise Malformed(f"the stream lacks the caller's track, {self._track[:20]!r}")
-        codecs = {"audio/x-mulaw": "PCMU", "audio/x-alaw": "PCMA", "audio/x-l16": "SLIN"}
-        codec = codecs.get(form.encoding.lower(), form.encoding)
-        self._decoder = Decoder(Format.parse(f"{codec}/{form.sample_rate}/{form.channels}"))
-        return Opened(given.get("call_id") or start.call_sid, given.get("speaker_id") or None)
-
-    def _play(self, media: _Media, decoder: Decoder) -> Iterator[Event]:
-        if media.timestamp is not None:
-            at, form = media.timestamp * SAMPLE_RATE // 1000, decoder.format
-            if (
-                self._due is not None
-                and _CLOCK_SLACK_SAMPLES < at - self._due < LONGEST_GAP_SAMPLES
-            ):
-                yield from decoder.finish()
-                yield Gap(at - self._due)
-            self._due = at + _samples(media, form)
-        yield decoder(media.payload)
-
-    def _agent_sound(self, media: _Media, form: Format) -> AgentSound:
-        """The tracks' timestamps count from the same moment."""
-        self._agent_decoder, lead = self._agent_decoder or Decoder(form), None
-        if media.timestamp is not None and self._due is not None:
-            lead = media.timestamp * SAMPLE_RATE // 1000 + _samples(media, form) - self._due
-        return AgentSound(self._agent_decoder(media.payload).pcm, lead)
+    def leave(self, cause: str | None) -> None:  # noqa: B027
+        """Is told that the call has ended here, with the cause if that was a fault."""
 
 
-def _samples(media: _Media, form: Format) -> int:
-    return len(media.payload) // form.frame_bytes * SAMPLE_RATE // form.rate
+class RawStream(Stream):
+    """Binary frames hold audio with no header. Only the first frame says anything else."""
 
+    @abstractmethod
+    def describe(self, first: Frame) -> tuple[Opened, Format]: ...
 
-class BinaryStream:
-    """FreeSWITCH's mod_audio_stream and jambonz: perhaps a text frame, then 16-bit audio."""
-
-    def __init__(self, query: Mapping[str, str]) -> None:
-        self._query = query
-        self._decoder: Decoder | None = None
-
-    def push(self, frame: str | bytes) -> Iterator[Event]:
-        if not self._decoder:
-            given = {**self._query, **_json_object(frame)}
-            self._decoder = Decoder(_format(given))
-            call_id = _text(given, "call_id") or _text(given, "callSid")
-            if not call_id:
-                raise Malformed("neither the metadata nor the URL gives call_id or callSid")
-            yield Opened(call_id, _text(given, "speaker_id") or None)
+    def push(self, frame: Frame) -> Iterator[Event]:
+        if not self.decoder:
+            call, form = self.describe(frame)
+            self.decoder = Decoder(form)
+            yield call
         if isinstance(frame, bytes):  # later text, such as key presses, is not looked at
-            yield self._decoder(frame)
-
-    def finish(self) -> Iterator[Event]:
-        yield from self._decoder.finish() if self._decoder else ()
-        yield Closed()
+            yield self.decoder(frame)
 
 
-class AnyStream:
-    """The first frame tells which of the two protocols it is."""
-
-    def __init__(self, query: Mapping[str, str]) -> None:
-        self._parser: TwilioStream | BinaryStream = BinaryStream(query)
-        self._is_first = True
-
-    def push(self, frame: str | bytes) -> Iterator[Event]:
-        if self._is_first and _json_object(frame).get("event") in ("connected", "start", "media"):
-            self._parser = TwilioStream()
-        self._is_first = False
-        return self._parser.push(frame)
-
-    def finish(self) -> Iterator[Event]:
-        return self._parser.finish()
+def is_among(secret: str | bytes, given: Iterable[str | bytes]) -> bool:
+    """Compares in constant time. An empty secret is one that is not set, and matches nothing."""
+    return bool(secret) and any(hmac.compare_digest(raw(secret), raw(each)) for each in given)
 
 
-def _json_object(frame: str | bytes) -> dict[str, Any]:
-    """Metadata is free text, so it need not be JSON."""
+def raw(text: str | bytes) -> bytes:
+    """The bytes that were sent, even if they are not UTF-8."""
+    return text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
+
+
+def parse_json(data: Frame | msgspec.Raw, kind: type[_T], what: str) -> _T:
+    try:
+        return msgspec.json.decode(data, type=kind, strict=False)
+    except JSON_ERRORS as error:
+        raise Malformed(f"not {what}: {error}") from None
+
+
+def json_object(frame: Frame) -> dict[str, Any]:
+    """Empty if the frame is anything else."""
     if isinstance(frame, str):
-        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        with suppress(*JSON_ERRORS):
             return msgspec.json.decode(frame, type=dict[str, Any])
     return {}
 
 
-def _text(given: Mapping[str, Any], name: str) -> str:
+def text_of(given: Parameters, name: str) -> str:
     value = given.get(name)
     if value is not None and type(value) not in (str, int):
         raise Malformed(f"{name} must be text")
     return "" if value is None else str(value)
 
 
-def _format(given: Mapping[str, Any]) -> Format:
-    """Nothing in raw audio tells its rate or whose it is, so the sender has to."""
-    mix, rate = _text(given, "mixType"), _text(given, "sampleRate")
-    if mix not in ("mono", "stereo"):
-        raise Malformed("mixType must be given as mono or stereo; mixed audio includes the agent")
-    if not rate:
-        raise Malformed("neither the metadata nor the URL gives sampleRate")
-    rate = rate.replace("k", "000")
-    return Format("SLIN", Format.parse(f"SLIN/{rate}").rate, 2 if mix == "stereo" else 1)
+def opened(given: Parameters, vendors_id: str = "") -> Opened:
+    """The site's own `call_id` goes before the vendor's."""
+    if not (call_id := text_of(given, "call_id") or vendors_id):
+        raise Malformed("neither the first message nor the URL gives call_id")
+    return Opened(call_id, text_of(given, "speaker_id") or None)
+
+
+def require_one_party(given: Parameters, by_default: bool = False) -> None:
+    """Nothing in one channel of audio tells whether it mixes the parties, so the site has to."""
+    mix = text_of(given, "mixType")
+    if mix != "mono" and (mix or not by_default):
+        raise Malformed("mixType must be given as mono; mixed audio includes the agent")

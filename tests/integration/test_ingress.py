@@ -35,7 +35,8 @@ from streamd.demo.launch import launched
 from streamd.ingress.leg import Leg
 from streamd.ingress.listeners import listening
 from streamd.wire.requests import Audio
-from streamd.wire.websocket import AnyStream
+from streamd.wire.vendors import AnyStream
+from streamd.wire.websocket import Handshake
 from support import (
     HOST,
     ROOT,
@@ -82,6 +83,9 @@ def node():
             "twilio_url": URL,
             "stream_idle_s": 4,
             "log_level": "debug",
+            "learn": False,
+            "replay_check": False,
+            "most_attempts": 1000,
         }
         with launched(folder, log, **options):
             with Client(folder) as client:
@@ -459,6 +463,15 @@ def test_sip_answers_are_repeated_and_refusals_explained(node, call_id):
             "audiosocket is bound beyond loopback.*audiosocket_peers",
         ),
         ({"WEBSOCKET": "[::]:9093"}, "needs websocket_token"),
+        ({"WEBSOCKET": f"{HOST}:9093", "GENESYS_SECRET": "a2V5"}, "needs genesys_api_key"),
+        (
+            {"WEBSOCKET": f"{HOST}:9093", "GENESYS_API_KEY": "k", "GENESYS_SECRET": "a key"},
+            "must be base64",
+        ),
+        (
+            {"SIPREC_TLS": "0.0.0.0:5061", "SIPREC_CALLER": "label:1"},
+            "siprec_tls_ca or siprec_peers",
+        ),
         ({"RTP": "0.0.0.0:23100-23109"}, "rtp_peers"),
         ({"SIPREC": "0.0.0.0:5060", "SIPREC_CALLER": "label:1"}, "siprec_peers"),
         ({"SIPREC": f"{HOST}:5060"}, "needs siprec_caller"),
@@ -554,7 +567,7 @@ def test_twilios_other_track_does_not_keep_the_call_alive():
         transport = Mock(**{"is_reading.return_value": False})
         with pytest.raises(TimeoutError):
             await Leg(calls, "test").read_connection(
-                transport, lambda: asyncio.sleep(0.01, next(frames)), AnyStream({}).push
+                transport, lambda: asyncio.sleep(0.01, next(frames)), AnyStream(Handshake()).push
             )
         return call
 

@@ -1,7 +1,5 @@
 """SIP dialogs and RTP ports over loopback, with short timers and a stand-in for the scoring."""
 
-import asyncio
-import inspect
 import re
 import socket
 import ssl
@@ -9,24 +7,18 @@ import subprocess
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
-from itertools import groupby
-from types import SimpleNamespace
 
 import pytest
 
 import wires
+from noted import Node
 from sbc import Sbc, media_addresses, over_udp, send_udp, udp_socket
-from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
-from streamd.calls.metrics import Metrics
-from streamd.ingress import dialog, ports, sip_server, siprec
-from streamd.ingress.listeners import listening
-from streamd.wire.media import Decoder, Format
+from streamd.ingress import dialog, ports, sip_server
 from streamd.wire.requests import Lease
 from support import HOST, ROOT, eventually, free_ports, needs, refused
 from wires import metadata, offer, only_metadata, partial, parts, session_metadata, stopped
 
-VOICES = {Decoder(Format("PCMU"))(name.encode()).pcm: name for name in "AB"}
 IDLE = "<recording><datamode>complete</datamode></recording>"
 
 
@@ -34,96 +26,6 @@ def speech(name, start=0, count=10, source=7):
     """Packets whose every byte is the speaker's name."""
     numbers = range(start, start + count)
     return [wires.packet(n, 160 * n, name.encode() * 160, source=source) for n in numbers]
-
-
-class NotedCall:
-    """Notes whose audio it is given, and each withdrawal of an accept."""
-
-    missing_s = heard_s = started = 0
-    ended_by = before_end = None
-    is_held = False
-
-    def __init__(self, call_id, speaker_id):
-        self.latest, self.speaker_id, self._notes = SimpleNamespace(call_id=call_id), speaker_id, []
-        self.agents = set()
-        self.packets = SimpleNamespace(lost=0, dropped=0)
-
-    @property
-    def story(self):
-        return [note for note, _ in groupby(self._notes)]
-
-    def audio(self, pcm, agent):
-        self._notes += [] if self.is_held else [VOICES[pcm[:2]]]
-
-    def agent_audio(self, pcm, is_paced):
-        self.agents.add(VOICES[pcm[:2]])
-
-    def agent_gap(self, samples):
-        pass
-
-    def doubt(self):
-        self._notes += ["doubt"] if self._notes else []
-
-    def gap(self, samples):
-        pass
-
-    def hold(self, held, by):
-        self.is_held = held
-
-    def is_behind(self, seconds):
-        return False
-
-    def end(self, ended_by):
-        if self.before_end:
-            self.before_end()
-        self.ended_by = ended_by
-
-
-class Node:
-    """The listeners on a thread of their own. To them, this object is the daemon's `Calls`."""
-
-    def __init__(self, settings, port):
-        self.settings, self.port, self.metrics = settings, port, Metrics()
-        self.calls, self.is_taking_calls = [], True
-        self._is_ready, self._must_stop = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._run()))
-        self._thread.start()
-        assert self._is_ready.wait(20)
-
-    async def _run(self):
-        async with listening(self.settings, self) as self.listeners:
-            self._loop = asyncio.get_running_loop()
-            self._is_ready.set()
-            while not self._must_stop.is_set():
-                self.listeners.tick()
-                await asyncio.sleep(0.01)
-
-    def start(self, call_id, speaker_id, false_accept, actor):
-        if not self.is_taking_calls:
-            raise StreamdError("full", "overloaded")
-        self.calls.append(NotedCall(call_id, speaker_id))
-        return self.calls[-1]
-
-    def claim(self, call_id, speaker_id, false_accept, actor):
-        self.calls[-1].speaker_id = speaker_id
-
-    def on_loop(self, work):
-        async def run():
-            return await result if inspect.isawaitable(result := work()) else result
-
-        return asyncio.run_coroutine_threadsafe(run(), self._loop).result(20)
-
-    def lease(self, call_id):
-        reply = self.on_loop(lambda: self.listeners.lease(Lease(call_id=call_id), "test"))
-        return reply.host, reply.port
-
-    def end(self):
-        self.on_loop(lambda: self.calls[-1].end("end"))
-        self.on_loop(self.listeners.tick)
-
-    def close(self):
-        self._must_stop.set()
-        self._thread.join()
 
 
 @pytest.fixture
@@ -292,7 +194,7 @@ def test_the_bye_opens_a_tls_connection_too(start, stack, tmp_path, monkeypatch)
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
     )
     serving.load_cert_chain(pem, key)
-    monkeypatch.setattr(siprec, "_client_tls", lambda: trusting)
+    monkeypatch.setenv("SSL_CERT_FILE", pem)
     node = start(siprec_tls=f"{HOST}:{port}", tls_certificate=pem, tls_key=key)
     server = stack.enter_context(socket.create_server((HOST, 0)))
     server.settimeout(20)
@@ -666,3 +568,79 @@ def test_a_lease_for_both_legs_takes_two_ports_or_none(start):
     node.end()
     assert lease("three").agent_port
     assert node.lease("four")
+
+
+def test_srtp_drops_and_counts_what_is_forged_and_follows_a_new_key(node, sbc, udp, caplog):
+    caplog.set_level("DEBUG", "streamd")
+    lines = wires.crypto(suite="F8_128_HMAC_SHA1_80"), wires.crypto(tag=2)
+    answer = sbc.ask("INVITE", parts(wires.secure(offer(), *lines)))
+    ours = re.findall(r"a=crypto:2 AES_CM_128_HMAC_SHA1_80 inline:(\S{40})\r", answer)
+    assert len(set(ours)) == answer.count("RTP/SAVP") == answer.count("a=crypto") == 2
+    (agent, caller), new_key = media_addresses(answer), wires.KEY[::-1]
+    good = [*map(wires.encrypter().protect, speech("A"))]
+    forged = [*map(wires.encrypter(new_key).protect, speech("B", 10)), *speech("B", 10), good[3]]
+    send_udp(map(wires.encrypter().protect, speech("B", source=8)), agent)
+    send_udp([*good, *forged], caller, udp)
+
+    again = sbc.ask("INVITE", parts(wires.secure(offer(), wires.crypto(new_key, tag=2))))
+    assert ours[1] in again
+    (call,) = node.calls
+    assert (call.story, call.agents, call.packets.dropped) == (["A"], {"B"}, 21)
+    send_udp(map(wires.encrypter(new_key).protect, speech("B", 10)), caller, udp)
+    sbc.ask("BYE")
+    assert (call.story, call.packets.dropped) == (["A", "B"], 21)
+    assert "authentication failure" in caplog.text
+    assert not any(key in caplog.text for key in [*ours, lines[1][-40:], wires.KEY.decode()])
+
+
+def test_srtp_that_wraps_during_a_hold_is_heard_after_it(node, sbc, udp):
+    held = parts(wires.secure(offer("inactive", "inactive"), wires.crypto()), metadata(""))
+    caller, sender = invite(sbc, held), wires.encrypter()
+    send_udp(map(sender.protect, speech("B", 65530)), caller, udp)
+    invite(sbc, parts(wires.secure(offer(), wires.crypto())))
+    send_udp(map(sender.protect, speech("A", 65540)), caller, udp)
+    sbc.ask("BYE")
+    assert node.calls[0].story == ["A"]
+
+
+def test_mutual_tls_lets_in_only_certificates_of_the_sites_authority(
+    start, stack, tmp_path, caplog
+):
+    needs("openssl")
+    contexts = {}
+    for name in ("ours", "other"):
+        command = f"openssl req -x509 -newkey ed25519 -nodes -subj /CN=sbc -keyout {name}.key"
+        command += f" -out {name}"
+        subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    for name in ("ours", "other", None):
+        contexts[name] = ssl.create_default_context(cafile=tmp_path / "ours")
+        if name:
+            contexts[name].load_cert_chain(tmp_path / name, tmp_path / f"{name}.key")
+    pem, key, (port,) = str(tmp_path / "ours"), str(tmp_path / "ours.key"), free_ports(1)
+    node = start(siprec_tls=f"{HOST}:{port}", siprec_tls_ca=pem, tls_certificate=pem, tls_key=key)
+
+    def dial(name):
+        plain = socket.create_connection((HOST, port), 20)
+        return closing(Sbc(contexts[name].wrap_socket(plain, server_hostname="sbc"), "id"))
+
+    for name in ("other", None):
+        with pytest.raises((OSError, AssertionError)), dial(name) as sbc:
+            invite(sbc)
+    assert not node.calls
+    assert "certificate verify failed" in caplog.text
+    assert "did not return a certificate" in caplog.text
+
+    server = stack.enter_context(socket.create_server((HOST, 0)))
+    server.settimeout(20)
+    with dial("ours") as sbc:
+        invite(sbc, headers=[f"Contact: <sips:sbc:{server.getsockname()[1]}>"])
+        sbc.ask("OPTIONS")
+        sbc.connection.shutdown(socket.SHUT_WR)
+        while sbc.connection.recv(65536):
+            pass
+    node.end()
+    demanding = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=pem)
+    demanding.verify_mode = ssl.CERT_REQUIRED
+    demanding.load_cert_chain(pem, key)
+    with closing(Sbc(demanding.wrap_socket(server.accept()[0], server_side=True), "id")) as sbc:
+        assert sbc.read_bye()

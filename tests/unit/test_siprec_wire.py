@@ -125,7 +125,9 @@ def test_the_answer_has_every_m_line_in_order():
     wide = "m=audio 8 RTP/AVP 18 96\na=rtpmap:96 l16/16000\na=label:007\nm=video 6 RTP/AVP 31\n"
     streams = sdp.parse_offer(offer("inactive") + wide)
     assert streams[1].formats == {96: Format("L16", 16000)}
-    assert sdp.answer(streams, [40000, 40002, 0], "10.0.0.2", 3).decode().split("\r\n")[3:] == [
+    assert sdp.answer(streams, [40000, 40002, 0], "10.0.0.2", 3, b"").decode().split("\r\n")[
+        3:
+    ] == [
         "c=IN IP4 10.0.0.2",
         "t=0 0",
         "m=audio 40000 RTP/AVP 0 101",

@@ -2,6 +2,7 @@
 
 import json
 from itertools import groupby
+from urllib.parse import urlencode
 
 import numpy as np
 import pytest
@@ -14,7 +15,8 @@ from scipy.signal import correlate
 import wires
 from streamd.wire import rtp
 from streamd.wire.media import AgentSound, Closed, Gap, Malformed, NewSource, Opened, Sound
-from streamd.wire.websocket import AnyStream, twilio_signatures
+from streamd.wire.vendors import AnyStream, twilio
+from streamd.wire.websocket import Handshake
 from streamd_pipeline.units import to_float, to_pcm
 from support import voice
 from wires import drive_audiosocket, drive_rtp, drive_websocket, g711, message, packet, packets
@@ -53,7 +55,7 @@ def test_truncated_damaged_and_random_input_is_refused_cleanly(name, data):
     wires.survives(driver, chunks)
 
 
-@pytest.mark.parametrize("name", ["audiosocket", "siprec"])
+@pytest.mark.parametrize("name", ["audiosocket", "siprec", "contact"])
 @given(size=st.integers(1, 700))
 def test_a_byte_stream_may_be_split_anywhere(name, size):
     driver, chunks = EXAMPLES[name]
@@ -210,14 +212,14 @@ def test_missing_twilio_media_is_a_gap():
 
 
 def test_twilios_published_signature():
-    assert b"7PR3qMkpDyEJtMrVOY/LDyNq8J8=" in twilio_signatures("12345", "wss://example.com/media/")
+    assert b"7PR3qMkpDyEJtMrVOY/LDyNq8J8=" in twilio.signatures("12345", "wss://example.com/media/")
 
 
 def test_the_binary_stream_takes_the_first_of_two_channels_in_any_pieces():
     opening = {"callSid": "c", "sampleRate": 16000, "mixType": "stereo", "speaker_id": 12}
     both = np.column_stack([at_rate(16000), at_rate(16000)[::-1]]).tobytes()
     frames = [json.dumps(opening), '{"event": "dtmf", "dtmf": "7"}', *wires.pieces(both, 333)]
-    parser = AnyStream({})
+    parser = AnyStream(Handshake())
     events = [event for frame in frames for event in parser.push(frame)] + list(parser.finish())
     assert events[0] == Opened("c", "12")
     assert_is_the_speech(events)
@@ -235,7 +237,7 @@ def test_the_binary_stream_takes_the_first_of_two_channels_in_any_pieces():
 )
 def test_the_binary_stream_guesses_nothing(query, cause):
     with pytest.raises(Malformed, match=cause):
-        list(AnyStream(query).push("free text"))
+        list(AnyStream(Handshake(f"/?{urlencode(query)}")).push("free text"))
 
 
 def test_twilios_other_track_is_the_agents_and_is_placed_by_its_timestamps():
