@@ -2,10 +2,10 @@
 
 import csv
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -18,9 +18,12 @@ from streamd.offline.progress import track
 from streamd.speakers.local import Local
 from streamd.store.person import Person
 from streamd.wire.records import Record
-from streamd.wire.requests import Enroll, Reply
+from streamd.wire.requests import Enroll, Reply, Watch
+from streamd_pipeline.units import Pcm
 
 FLAGGED = "enrolled with a warning"
+SUCCESSES = {"enrolled", "already_enrolled", "listed", "already_listed", "done before", FLAGGED}
+"""Any other kind of result is the code of a refusal."""
 
 _COLUMNS = ("speaker", "result", "speech_s", "message")
 _WORTH_PROCESSES = 40  # speakers
@@ -36,11 +39,13 @@ class _Row(NamedTuple):
     is_flagged: bool = False
 
 
-class _Options(NamedTuple):
-    replace: bool
-    channel: int | None
-    override: str | None
-    by: str | None
+class Job(NamedTuple):
+    """A voice to store. It may be sent to another process."""
+
+    account: str
+    request: Callable[[], Enroll | Watch]
+    """Makes the request, which may refuse an id. That is this job's matter alone."""
+    read: Callable[[], Iterable[Pcm]]
 
 
 class Store(Protocol):
@@ -50,7 +55,9 @@ class Store(Protocol):
 
     def speakers(self) -> Iterator[Record]: ...
 
-    def ask(self, request: Enroll, *audio: bytes) -> Reply: ...
+    def watchlist(self) -> Iterator[Record]: ...
+
+    def ask(self, request: Enroll | Watch, *audio: bytes) -> Reply: ...
 
 
 def enrol_all(
@@ -60,6 +67,7 @@ def enrol_all(
     replace: bool,
     channel: int | None,
     override: str | None = None,
+    consent: str | None = None,
 ) -> Counter[str]:
     """Goes on after those that `results` has as enrolled. Counts each kind of result."""
     listed = _by_person(read_recordings(source, to_enrol=True))
@@ -68,17 +76,35 @@ def enrol_all(
     records = (record for first in api.speakers() for record in (first, *first.holders))
     known = {Person(record.id, record.holder) for record in records if record.status == "enrolled"}
     people = [p for p in listed if (_as_text(p.speaker_id), _as_text(p.holder or "")) not in done]
-    new = {person: listed[person] for person in people if replace or person not in known}
+    new = {
+        person: Job(
+            person.speaker_id,
+            partial(
+                Enroll,
+                person.speaker_id,
+                replace,
+                consent=_consent(listed[person]) or consent,
+                override=override,
+                holder=person.holder,
+                by=api.by,
+            ),
+            partial(_read, listed[person], channel),
+        )
+        for person in people
+        if replace or person not in known
+    }
     counts = +Counter({"done before": len(listed) - len(people)})
     with (
         results.open("a", encoding="utf-8-sig", newline="", buffering=1) as file,
-        closing(_enrol_each(api, new, _Options(replace, channel, override, api.by))) as rows,
+        closing(store_each(api, list(new.values()))) as outcomes,
     ):
         table = csv.writer(file)
         if not file.tell():
             table.writerow(columns)
         for person in (people[index] for index in track(range(len(people)), "enrolling")):
-            row = next(rows) if person in new else _Row("already_enrolled")
+            row = (
+                _row(next(outcomes), listed[person]) if person in new else _Row("already_enrolled")
+            )
             counts.update([row.result, FLAGGED] if row.is_flagged else [row.result])
             cells = person.speaker_id, row.result, row.speech_s, row.message, person.holder or ""
             table.writerow(map(_as_text, cells[: len(columns)]))
@@ -98,52 +124,54 @@ def _by_person(entries: Iterable[Entry]) -> _People:
     }
 
 
-def _enrol_each(api: Store, people: _People, options: _Options) -> Generator[_Row, None, None]:
-    """A daemon gives enrolment one core, and the rest to calls. Without one, all are free."""
-    if isinstance(api, Local) and len(people) >= _WORTH_PROCESSES:
+def store_each(api: Store, jobs: Sequence[Job]) -> Generator[Reply | StreamdError, None, None]:
+    """Each job's reply or refusal, in order. The jobs of one account must be next to each other.
+
+    A daemon gives enrolment one core, and the rest to calls. Without one, all are free.
+    """
+    if isinstance(api, Local) and len(jobs) >= _WORTH_PROCESSES:
         api.registrar.refresh()  # a bad model fails here, and not in every process
-        accounts: dict[str, dict[Person, list[Entry]]] = {}
-        for person, entries in people.items():
-            accounts.setdefault(person.speaker_id, {})[person] = entries
-        enrol = partial(_enrol_account, api.records.settings, options)
+        accounts = [list(own) for _, own in groupby(jobs, lambda job: job.account)]
         with on_every_core() as pool:
-            yield from chain.from_iterable(pool.map(enrol, accounts.values()))
+            store = partial(_store_account, api.records.settings)
+            yield from chain.from_iterable(pool.map(store, accounts))
     else:
-        yield from map(partial(_enrol, api, options), people, people.values())
+        yield from map(partial(_store, api), jobs)
 
 
 _local = cache(Local)
 
 
-def _enrol_account(settings: Settings, options: _Options, people: _People) -> list[_Row]:
-    return [_enrol(_local(settings), options, *each) for each in people.items()]
+def _store_account(settings: Settings, jobs: list[Job]) -> list[Reply | StreamdError]:
+    return [_store(_local(settings), job) for job in jobs]
 
 
-def _enrol(api: Store, options: _Options, person: Person, entries: list[Entry]) -> _Row:
-    consent = "; ".join(dict.fromkeys(entry.consent for entry in entries if entry.consent)) or None
-    skipped = ", ".join(name for entry in entries for name in entry.not_audio)
+def _store(api: Store, job: Job) -> Reply | StreamdError:
     try:
-        for entry in entries:
-            if entry.problem:
-                raise StreamdError(entry.problem, "bad_audio")
-        audio = useful_audio(
-            read_clip(clip, options.channel) for clip in dict.fromkeys(e.clip for e in entries)
-        )
-        request = Enroll(
-            person.speaker_id,
-            options.replace,
-            consent=consent,
-            override=options.override,
-            holder=person.holder,
-            by=options.by,
-        )
-        reply = api.ask(request, *audio)
+        return api.ask(job.request(), *useful_audio(job.read()))
     except StreamdError as error:
         if error.code in _NOT_THE_ROWS_FAULT:
             raise
-        return _Row(error.code, message=str(error))
-    notes = filter(None, [reply.warning, skipped and f"skipped, as not audio: {skipped}"])
-    return _Row("enrolled", str(reply.speech_s), "; ".join(notes), bool(reply.warning))
+        return error
+
+
+def _consent(entries: list[Entry]) -> str:
+    return "; ".join(dict.fromkeys(entry.consent for entry in entries if entry.consent))
+
+
+def _read(entries: list[Entry], channel: int | None) -> Iterator[Pcm]:
+    for entry in entries:
+        if entry.problem:
+            raise StreamdError(entry.problem, "bad_audio")
+    return (read_clip(clip, channel) for clip in dict.fromkeys(entry.clip for entry in entries))
+
+
+def _row(outcome: Reply | StreamdError, entries: list[Entry]) -> _Row:
+    if isinstance(outcome, StreamdError):
+        return _Row(outcome.code, message=str(outcome))
+    skipped = ", ".join(name for entry in entries for name in entry.not_audio)
+    notes = filter(None, [outcome.warning, skipped and f"skipped, as not audio: {skipped}"])
+    return _Row("enrolled", str(outcome.speech_s), "; ".join(notes), bool(outcome.warning))
 
 
 def _enrolled_in(results: Path, columns: Sequence[str]) -> Iterator[tuple[str, str]]:
