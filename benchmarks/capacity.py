@@ -4,38 +4,46 @@
 
 The parts are cost, ingress, ramp and start.
 The daemon gets one core, and the callers another. The CPU of all its processes is counted.
+Calls are played in real time, so a row of cost takes three minutes, and one of ingress half of one.
+The ingress part needs the `test` extra.
 """
 
 import argparse
-import base64
-import io
 import json
 import os
+import queue
+import re
+import signal
 import socket
-import struct
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-import soundfile
 import zmq
 from websockets.client import ClientProtocol
 from websockets.frames import Frame, Opcode
 from websockets.uri import parse_uri
 
+sys.path.append(str(Path(__file__).parent.parent / "tests"))  # for what the switches send
+
+import platforms
+import wires
+from aws import STREAMS, standing_in
 from peer import WINDOW_S, Peer
+from sbc import media_addresses, over_udp
 from streamd.base.settings import Settings
 from streamd.bench.measure import cast_of, staged
 from streamd.bench.traffic import Line, Script, dial_audiosocket
 from streamd.daemon.process import allow_many_files
 from streamd.demo.launch import launched
 from streamd.offline.lists import read_trials
+from streamd.wire.requests import AmazonConnect
 from streamd_pipeline.units import SAMPLE_RATE, to_bytes
 
 _TO_LOAD = "Genuine calls, then impostors: enough to take 80 percent of a core."
@@ -45,14 +53,6 @@ DAEMON_CORE, CALLERS_CORE = sorted(os.sched_getaffinity(0))[:2]
 @cache
 def plain(script):
     return [to_bytes(pcm) for pcm in script.packets()]
-
-
-@cache
-def ulaw(script):
-    file = io.BytesIO()
-    soundfile.write(file, script.pcm, SAMPLE_RATE, "ULAW", format="RAW")
-    data = file.getvalue()
-    return [data[at : at + 160] for at in range(0, len(data) - 159, 160)]
 
 
 def dial_client(client, _port, call_id, script):
@@ -81,9 +81,7 @@ def dial_dealer(client, _port, call_id, script):
 
 @cache
 def rtp_packets(script):
-    return [
-        struct.pack(">BBHII", 0x80, 0, n, 160 * n, 7) + data for n, data in enumerate(ulaw(script))
-    ]
+    return wires.packets(platforms.g711(script.pcm))
 
 
 def dial_rtp(client, _port, call_id, script):
@@ -92,66 +90,113 @@ def dial_rtp(client, _port, call_id, script):
     return Line(rtp_packets(script), line.send, lambda: (client.end(call_id), line.close()))
 
 
-def websocket(port, query, frames):
-    line, protocol = (
-        socket.create_connection(("127.0.0.1", port)),
-        ClientProtocol(parse_uri(f"ws://127.0.0.1/?{query}")),
+@cache
+def srtp_packets(script):
+    return [*map(wires.encrypter().protect, rtp_packets(script))]
+
+
+def dial_srtp(client, port, call_id, script):
+    client.claim(call_id, script.speaker_id)
+    sbc, line = over_udp(port, call_id), socket.socket(type=socket.SOCK_DGRAM)
+    answer = sbc.ask("INVITE", wires.parts(wires.secure(wires.offer(), wires.crypto())))
+    line.connect(media_addresses(answer)[1])
+    return Line(
+        srtp_packets(script), line.send, lambda: (sbc.ask("BYE"), sbc.close(), line.close())
     )
+
+
+def freeswitch(pcm, call_id):
+    first = {"call_id": call_id, "sampleRate": 8000}
+    return [json.dumps(first), *platforms.pieces(to_bytes(pcm), 320)]
+
+
+def genesys(pcm, call_id):
+    """In frames of 200 ms."""
+    opening = platforms.AudioHook().open(call_id, ["external"])
+    return [opening, *platforms.pieces(platforms.g711(pcm), 1600)]
+
+
+WEBSOCKETS = platforms.VENDORS | {
+    "twilio": wires.twilio,
+    "freeswitch": freeswitch,
+    "genesys": genesys,
+}
+
+
+def framed(message):
+    if isinstance(message, str):
+        return Frame(Opcode.TEXT, message.encode()).serialize(mask=True)
+    return Frame(Opcode.BINARY, message).serialize(mask=True)
+
+
+def is_audio(message):
+    return isinstance(message, bytes) or '"payload"' in message
+
+
+def in_beats(parts, script):
+    """One item for each 20 ms. A longer part is sent at its end, and the others are empty."""
+    beats = [b""] * len(plain(script))
+    every = round(len(beats) / len(parts))
+    for number, part in enumerate(parts, 1):
+        beats[min(number * every, len(beats)) - 1] += part
+    return beats
+
+
+@cache
+def websocket_audio(vendor, script):
+    messages = WEBSOCKETS[vendor](script.pcm, "")
+    return in_beats([framed(message) for message in messages if is_audio(message)], script)
+
+
+def dial_websocket(vendor, client, port, call_id, script):
+    client.claim(call_id, script.speaker_id)
+    line = socket.create_connection(("127.0.0.1", port))
     line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    protocol = ClientProtocol(parse_uri(f"ws://127.0.0.1/{vendor}?mixType=mono"))
     protocol.send_request(protocol.connect())
     line.sendall(b"".join(protocol.data_to_send()))
     line.recv(4096)
-    return Line(frames, line.sendall, line.close)
-
-
-def text(message):
-    return Frame(Opcode.TEXT, json.dumps(message).encode()).serialize(mask=True)
+    for message in WEBSOCKETS[vendor](script.pcm[:160], call_id):
+        if is_audio(message):
+            break
+        line.sendall(framed(message))
+    return Line(
+        websocket_audio(vendor, script), lambda data: data and line.sendall(data), line.close
+    )
 
 
 @cache
-def binary_frames(script):
-    return [Frame(Opcode.BINARY, data).serialize(mask=True) for data in plain(script)]
+def fragments(script):
+    return in_beats(platforms.fragments(script.pcm, None, samples=SAMPLE_RATE), script)
 
 
-@cache
-def twilio_frames(script):
-    payloads = enumerate(base64.b64encode(data).decode() for data in ulaw(script))
-    media = (
-        {"track": "inbound", "chunk": str(n), "timestamp": str(20 * n), "payload": p}
-        for n, p in payloads
+def dial_amazon(cloud, client, _port, call_id, script):
+    arn = f"{STREAMS}{call_id}/1"
+    stream = cloud.streams[arn] = queue.SimpleQueue()
+    client.ask(AmazonConnect(call_id, arn, speaker_id=script.speaker_id))
+    return Line(
+        fragments(script),
+        lambda data: data and stream.put(data),
+        lambda: (client.end(call_id), stream.put(None)),
     )
-    return [text({"event": "media", "streamSid": "MZ" + 32 * "0", "media": m}) for m in media]
 
 
-def dial_binary(_client, port, call_id, script):
-    query = f"call_id={call_id}&speaker_id={script.speaker_id}&sampleRate=8k&mixType=mono"
-    return websocket(port, query, binary_frames(script))
-
-
-def dial_twilio(_client, port, call_id, script):
-    line = websocket(port, "", twilio_frames(script))
-    line.send(
-        text(
-            {
-                "event": "start",
-                "start": {
-                    "callSid": call_id,
-                    "customParameters": {"speaker_id": script.speaker_id},
-                },
-            }
-        )
-    )
-    return line
-
-
-INGRESSES = {
-    "AudioSocket": (dial_audiosocket, "audiosocket", {}),
-    "Python client": (dial_client, "audiosocket", {}),
-    "ZeroMQ, a request for each packet": (dial_dealer, "audiosocket", {}),
-    "RTP, as also for SIPREC": (dial_rtp, "audiosocket", {"rtp": "127.0.0.1:20000-22999"}),
-    "WebSocket, binary": (dial_binary, "websocket", {}),
-    "WebSocket, Twilio": (dial_twilio, "websocket", {}),
-}
+def ingresses(cloud):
+    """Each one's way of dialling, its listener, and its other settings."""
+    rtp = {"rtp": "127.0.0.1:20000-22999"}
+    return {
+        "AudioSocket": (dial_audiosocket, "audiosocket", {}),
+        "Python client": (dial_client, "audiosocket", {}),
+        "ZeroMQ, a request for each packet": (dial_dealer, "audiosocket", {}),
+        "RTP": (dial_rtp, "audiosocket", rtp),
+        "SIPREC with SRTP": (dial_srtp, "siprec", rtp | {"siprec_caller": "label:2"}),
+        **{f"WebSocket, {v}": (partial(dial_websocket, v), "websocket", {}) for v in WEBSOCKETS},
+        "Amazon Connect": (
+            partial(dial_amazon, cloud),
+            "audiosocket",
+            {"amazon_connect_streams": STREAMS},
+        ),
+    }
 
 
 @contextmanager
@@ -179,14 +224,17 @@ def cost(trials, options):
         return 1 / np.mean(peer.window_cpu_s)
 
     print(f"With windows that do not overlap, the peer holds {WINDOW_S} times as many calls.")
-    print("| | Calls per core | Peer | Times the peer | Load | Latency p99, ms | MB per call |")
+    print(
+        "| | Calls per core | Peer | Times the peer | Load | Latency p99, ms | MB per call |",
+        flush=True,
+    )
     impostors = cast_of([t for t in trials if t.truth == "impostor"])
     for profile, calls in (
         ("accurate", options.accurate_calls),
         ("embedded", options.embedded_calls),
     ):
         for name, cast in (("genuine", genuine), ("impostors", impostors)):
-            if options.only not in f"{profile} {name}":
+            if not re.search(options.only, f"{profile} {name}"):
                 continue
             with on_one_core(Settings(profile=profile, model=options.model), cast) as stage:
                 before = peer_calls()
@@ -204,10 +252,13 @@ def cost(trials, options):
 def ingress(trials, options):
     cast = shortened(cast_of([t for t in trials if t.truth == "genuine"][::20]), 12)
     print("| `embedded`, calls of 12 s | Calls per core | Main process alone | Latency p99, ms |")
-    for name, (dial, listener, more) in INGRESSES.items():
-        if options.only.lower() in name.lower():
+    with standing_in() as cloud:
+        os.environ.update(cloud.variables)
+        for name, (dial, listener, more) in ingresses(cloud).items():
+            if not re.search(options.only, name, re.IGNORECASE):
+                continue
             with on_one_core(Settings(profile="embedded"), cast, dial, listener, **more) as stage:
-                found = stage.measure(150, 8)
+                found = stage.measure(options.ingress_calls, 8)
             print(
                 f"| {name} | {found.calls_per_core:.0f} | {found.calls_per_daemon:.0f} | "
                 f"{1000 * found.latency_p99_s:.0f} |",
@@ -258,13 +309,15 @@ def main():
     parser.add_argument("trials", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--model", required=True)
-    parser.add_argument("--only", default="", help="A part of a row's name.")
+    parser.add_argument("--only", default="", help="A pattern for the rows' names.")
+    parser.add_argument("--ingress-calls", type=int, default=150)
     parser.add_argument("--accurate-calls", type=int, nargs=2, default=(220, 230), help=_TO_LOAD)
     parser.add_argument("--embedded-calls", type=int, nargs=2, default=(440, 440), help=_TO_LOAD)
     parser.add_argument(
         "--ramp-calls", type=int, default=220, help="What a core holds of 20 s calls."
     )
     options = parser.parse_intermixed_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the daemon's folder goes too
     allow_many_files()
     trials = read_trials(options.trials)
     for name in options.parts:

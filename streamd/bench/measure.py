@@ -1,5 +1,6 @@
 """A daemon for the benchmark alone, and what its processes use."""
 
+import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -112,7 +113,11 @@ def staged(
         given = {key: getattr(settings, key) for key in ("profile", "model", "workers")}
         given |= {"step_down": False, "log_level": "error", "max_calls": 100_000}
         given |= {listener: f"127.0.0.1:{port}"} | more
-        with launched(home, None, **given) as daemon, Client(home) as client:
+        with (
+            launched(home, None, **given) as daemon,
+            _tied_to_us(daemon.pid),
+            Client(home) as client,
+        ):
             enrolled = {name for name, pcm in cast.enrolments.items() if _enrols(client, name, pcm)}
             if not (
                 scripts := [script for script in cast.scripts if script.speaker_id in enrolled]
@@ -120,6 +125,20 @@ def staged(
                 raise StreamdError("every enrolment was refused")
             with closing(Traffic(client, port, dial, scripts)) as traffic:
                 yield Stage(psutil.Process(daemon.pid), client, traffic)
+
+
+@contextmanager
+def _tied_to_us(pid: int) -> Iterator[None]:
+    """Stops a process if this one is killed, as by a time limit.
+
+    A daemon that is left behind keeps our output open, and whatever reads that waits for ever.
+    """
+    command = ["sh", "-c", f"read line; kill {pid}"]  # the read ends when we do
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as guard:
+        try:
+            yield
+        finally:
+            guard.kill()
 
 
 def _enrols(client: Client, name: str, pcm: Pcm) -> bool:
