@@ -119,7 +119,7 @@ class Call:
 
     def add_recordings(self, recordings: Sequence[bytes]) -> State | None:
         """More fingerprints of the claimed account. They apply to what has been said, too."""
-        self._replays.add(unpack(recordings))
+        self._replays.look_also_for(unpack(recordings))
         self._decide()
         return self._report() if self._present_verdict() != self._verdict else None
 

@@ -22,11 +22,11 @@ STEP = TICK_SAMPLES // MARK_SAMPLES
 Paths = NDArray[np.uint8]
 """For each place in the stored bits, what the best path that goes on from there has earned."""
 
-_WRONG_SHARE = 0.31
-_MOST_PER_STEP = 14
-_START_COST = 28
-_SLIP_COST = 3  # by one mark, as a change of speed makes it
-_PAUSE_COST = 8  # of a pause that is one or two steps longer or shorter
+_WRONG_SHARE = 0.34
+_MOST_PER_STEP = 28
+_START_COST = 30
+_SLIP_COST = 4  # by one mark, as a change of speed makes it
+_PAUSE_COST = 5  # of a pause that is one or two steps longer or shorter
 _MARGIN = 3 * STEP
 _CACHED_PLACES = 4096
 
@@ -41,12 +41,28 @@ def follow(marks: Marks, stored: Bits, paths: Paths) -> int:
     gain = 0
     for start in range(0, len(marks), STEP):
         step = marks[start : start + STEP]
-        gain += take_step(step, stored, paths, len(step))
+        gain += _take_step(step, stored, paths, len(step))
     return gain
 
 
 @njit(cache=True, nogil=True)
-def take_step(marks: Marks, stored: Bits, paths: Paths, advance: int) -> int:
+def follow_and_keep(marks: Marks, history: Bits, paths: Paths) -> int:
+    """The same through a history that then takes the marks in. It slides, so the paths stay."""
+    gain = 0
+    for start in range(0, len(marks), STEP):
+        step = marks[start : start + STEP]
+        gain += _take_step(step, history, paths, 0)
+        for byte in range(BYTES):
+            row, kept = history[byte], history[byte, len(step) :].copy()
+            for n in range(len(kept)):
+                row[n] = kept[n]
+            for n in range(len(step)):
+                row[len(kept) + n] = step[n, byte]
+    return gain
+
+
+@njit(cache=True, nogil=True)
+def _take_step(marks: Marks, stored: Bits, paths: Paths, advance: int) -> int:
     """For at most `STEP` marks. Each path is left `advance` places further on.
 
     Every value is cast back to a byte, so that the loops work on the widest vectors.

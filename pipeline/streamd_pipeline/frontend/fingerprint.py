@@ -2,8 +2,8 @@
 
 Every 20 ms get 24 bits, after Haitsma and Kalker, "A Highly Robust Audio Fingerprinting System"
 (2002). A bit says whether one band stands higher over its neighbour than it does 40 ms before and
-after. Neither a level nor the shape of a spectrum is kept, so no line changes what a bit means, and
-a fingerprint cannot be played.
+after. The low bands are narrow enough to follow single harmonics. Neither a level nor the shape of
+a spectrum is kept, so no line changes what a bit means, and a fingerprint cannot be played.
 """
 
 import struct
@@ -14,9 +14,10 @@ from typing import Protocol
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
+from scipy.fft import rfft
 
-from streamd_pipeline.frontend.spectrum import power_spectra, triangles
-from streamd_pipeline.units import SAMPLE_RATE, Floats, Pcm, to_float
+from streamd_pipeline.frontend.spectrum import triangles
+from streamd_pipeline.units import SAMPLE_RATE, Floats, Pcm
 
 MARK_SAMPLES = 160
 MARKS_PER_S = SAMPLE_RATE // MARK_SAMPLES
@@ -29,9 +30,14 @@ Bits = NDArray[np.uint8]
 NO_MARKS: Marks = np.empty((0, 2 * BYTES), np.uint8)
 
 _BITS = 8 * BYTES
-_BANK = triangles(_BITS + 1, 250, 3200)
-_FLOOR_SHARE, _FLOOR_PULL = 0.3, 0.05  # of a band's recent mean, which drowns a line's noise
-_CLEAR_RATIO = 2.9
+_WINDOW_SAMPLES = 2 * MARK_SAMPLES
+_WINDOW = (np.hanning(_WINDOW_SAMPLES + 2)[1:-1] / 32768).astype(np.float32)
+_PART_HZ = np.fft.rfftfreq(_WINDOW_SAMPLES, 1 / SAMPLE_RATE).repeat(2)  # real, then imaginary
+_BANK = np.mean([triangles(_BITS + 1, 250, 3200, 500, _PART_HZ / s) for s in (0.967, 1, 1.033)], 0)
+"""Blurred, so that a few percent of speed leave a harmonic in the same bands."""
+_SILENCE = 4e-7
+_FLOOR_SHARE, _FLOOR_PULL = 0.5, 0.05  # of a band's recent mean, which drowns a line's noise
+_CLEAR_RATIO = 6.8
 _FORMAT = b"sfp1"
 _HEADER = struct.Struct("<4sI")  # the format, and the checksum of the bits
 
@@ -51,9 +57,9 @@ class Marker:
 
     def push(self, audio: Pcm) -> Marks:
         pcm = np.concatenate([self._left, audio])
-        energies = power_spectra(to_float(pcm), MARK_SAMPLES) @ _BANK
-        self._left = pcm[len(energies) * MARK_SAMPLES :].copy()
-        return _marks(energies, self._means, self._slopes)
+        parts = rfft(_windowed(pcm)).view(np.float32)
+        self._left = pcm[len(parts) * MARK_SAMPLES :].copy()
+        return _marks(np.square(parts) @ _BANK, self._means, self._slopes)
 
 
 def fingerprint_of(blocks: Iterable[Audible]) -> bytes:
@@ -80,6 +86,16 @@ def unpack(fingerprints: Iterable[bytes]) -> Bits:
     return np.concatenate(parts, axis=1)
 
 
+@njit(cache=True, fastmath=True, nogil=True)
+def _windowed(pcm: Pcm) -> Floats:
+    windowed = np.empty((max(0, len(pcm) // MARK_SAMPLES - 1), _WINDOW_SAMPLES), np.float32)
+    for index in range(len(windowed)):
+        frame, row = pcm[index * MARK_SAMPLES :], windowed[index]
+        for n in range(_WINDOW_SAMPLES):
+            row[n] = np.float32(frame[n]) * _WINDOW[n]
+    return windowed
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
 def _marks(energies: Floats, means: Floats, earlier_slopes: Floats) -> Marks:
     """A slope is one band's energy over its neighbour's. The last two arguments are updated."""
@@ -89,13 +105,13 @@ def _marks(energies: Floats, means: Floats, earlier_slopes: Floats) -> Marks:
     floored, peaks = np.empty_like(means), np.empty(_BITS, np.float32)
     for frame in range(count):
         for band in range(_BITS + 1):
-            energy = energies[frame, band] + np.float32(1e-7)
+            energy = energies[frame, band] + np.float32(_SILENCE)
             means[band] += np.float32(_FLOOR_PULL) * (energy - means[band])
             floored[band] = energy + np.float32(_FLOOR_SHARE) * means[band]
         before, middle, after = slopes[frame], slopes[frame + 2], slopes[frame + 4]
         for band in range(_BITS):
             after[band] = floored[band + 1] / floored[band]
-            peaks[band] = middle[band] * middle[band] / (before[band] * after[band])
+            peaks[band] = (middle[band] / before[band]) ** 3 * (middle[band] / after[band])
         for byte in range(BYTES):
             bits = clear = 0
             for bit in range(8):
