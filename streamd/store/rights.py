@@ -219,7 +219,7 @@ def search(t: Transaction, request: requests.Audit) -> list[Row[Any]]:
     if request.call_id:
         tests.append(audit.c.call_id == request.call_id)
     if request.action:
-        tests.append(audit.c.action == request.action)
+        tests.append(audit.c.action.in_(request.action.split(",")))
     facts = audit.c.outcome + ";"  # as in "reject (replay); ended by end; risk replay;"
     if request.outcome == "cut_off":
         tests.append(or_(*(facts.contains(f"; ended by {cause};") for cause in INTERRUPTIONS)))

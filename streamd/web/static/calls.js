@@ -1,142 +1,105 @@
-// The live calls. Events only mark what has changed, and the page is drawn a few times a second.
+// The page of live calls. Events only count changes, and rows are drawn a few times a second.
 
-import { ask } from "./api.js";
-import { $, SIGNS, clock, make, notice, reporting, write } from "./page.js";
-import { draw } from "./timeline.js";
+import { beside } from "./call.js";
+import { calls, daemon, hasEnded, verdict } from "./live.js";
+import { fill, heading, make, refill, write } from "./page.js";
+import { amend, link, restoreScroll } from "./route.js";
+import { OUTCOMES, SIGNS, badge, clock, concerns, folded, idText, marks, signed } from "./words.js";
 
-const ENDED_MS = 10_000, MOST_MOMENTS = 600;
-const WHY = {
-  match: "the voice matches",
-  mismatch: "it is someone else",
-  speaker_changed: "someone else took over",
-  watchlist: "on the watchlist",
-  stale: "needs new speech",
-  no_claim: "nobody is claimed",
-  unavailable: "the store cannot be read",
-  unknown: "no word from the daemon",
-};
+const COLUMNS = ["Decision", "Call", "Claims to be", "Why", "Evidence", "Length"];
+const COUNTED = ["accept", "reject", "undecided"];
+const POINTER_REST_MS = 10_000;
 
-const calls = new Map();
-let chosen = null;
+export function callsPage() {
+  const rows = new Map();
+  let wanted = "", pointedAt = -Infinity, hasRestored = false;
 
-export const chosenCall = () => chosen?.event;
-
-export function takeDecision(event, expiry) {
-  if (!calls.has(event.call_id)) calls.set(event.call_id, newCall());
-  const call = Object.assign(calls.get(event.call_id), { event, expiry, isUnknown: false, isDirty: true });
-  if (event.seq === 1) call.moments = [];
-  if (call === chosen) {
-    if (event.audio_s < call.moments.at(-1)?.audio_s) call.moments = []; // a transfer
-    call.moments = [...call.moments.slice(-MOST_MOMENTS), event];
-  }
-}
-
-export function takeEnrolment(event) {
-  if (calls.has(event.call_id)) Object.assign(calls.get(event.call_id), { enrolment: event, isDirty: true });
-  if (event.state === "enrolled") notice(`Enrolled ${event.speaker_id}${event.warning ? `, but ${event.warning}` : ""}.`);
-  if (event.state === "refused") notice(`${event.speaker_id} was not enrolled: ${event.message}`);
-}
-
-export function distrustAll() {
-  for (const call of calls.values()) call.expiry = Math.min(call.expiry, performance.now());
-  render();
-}
-
-function newCall() {
-  const cells = ["", "", "", "wide", "wide number", "wide number"].map((className) => make("td", { className }));
-  const call = { row: make("tr", { tabIndex: 0 }, ...cells), moments: [] };
-  cells[0].append(make("span"));
-  call.row.onclick = () => choose(call);
-  call.row.onkeydown = ({ key }) => key === "Enter" && choose(call);
-  $("#call-list tbody").append(call.row);
-  return call;
-}
-
-const choose = reporting(async (call) => {
-  chosen?.row.removeAttribute("aria-current");
-  chosen = call;
-  $("#call").hidden = !call;
-  if (!call) return;
-  call.row.setAttribute("aria-current", "true");
-  call.moments = [call.event];
-  showChosen();
-  if (getComputedStyle($("#call")).position === "static") $("#call").scrollIntoView();
-  if (call.event.final) return;
-  const { timeline } = await ask("GET", "calls/-/timeline", { call_id: call.event.call_id });
-  const later = call.moments.filter((moment) => moment.audio_s > timeline.at(-1).audio_s);
-  Object.assign(call, { moments: [...timeline, ...later], isDirty: true });
-});
-
-/** What may be shown now. A decision that has run out is not, even that of a call that ended. */
-function verdict({ event, isUnknown }) {
-  if (event.final) return { decision: "ended", why: `ended as ${event.decision}` };
-  const { decision, reason } = isUnknown ? { decision: "undecided", reason: "unknown" } : event;
-  if (decision === "accept" && event.holder) return { decision, why: `the voice matches ${event.holder}` };
-  return { decision, why: (reason === "unusable_audio" && event.message) || (WHY[reason] ?? reason.replaceAll("_", " ")) };
-}
-
-function badge(element, decision) {
-  element.className = `badge ${decision}`;
-  write(element, `${SIGNS[decision] ?? "■"} ${decision}`);
-}
-
-const signed = (llr) => (llr > 0 ? "+" : "") + llr.toFixed(1);
-
-function showRow(call) {
-  const { event, row } = call, { decision, why } = verdict(call);
-  badge(row.cells[0].firstChild, decision);
-  const texts = [event.call_id, event.speaker_id ?? "–", why, signed(event.llr), clock(event.audio_s)];
-  texts.forEach((text, index) => write(row.cells[index + 1], text));
-  const filter = $("#call-filter").value.toLowerCase();
-  row.hidden = ![decision, ...texts.slice(0, 3)].some((text) => text.toLowerCase().includes(filter));
-}
-
-function showChosen() {
-  const { event, enrolment, moments } = chosen, { decision, why } = verdict(chosen);
-  write($("#call h2"), event.call_id);
-  badge($("#call .badge"), decision);
-  write($("#why"), why);
-  draw($("#timeline"), moments);
-  const facts = {
-    "Claims to be": event.speaker_id ?? "nobody",
-    ...(event.holder && decision === "accept" && { Holder: event.holder }),
-    Speech: `${event.speech_s.toFixed(0)} s of ${event.audio_s.toFixed(0)} s`,
-    "Changes of speaker": String(event.speaker_changes),
-    "Ever rejected": event.ever_rejected ? "yes" : "no",
-    Watchlist: event.watchlist_hit ?? "no hit",
-    Profile: event.profile,
+  const filter = make("input", { type: "search", placeholder: "Filter by call, speaker, decision or risk", ariaLabel: "Filter calls" });
+  const setFilter = (text) => {
+    if (filter.value !== text) filter.value = text;
+    wanted = folded(text);
+    for (const row of rows.values()) row.hidden = !row.words.includes(wanted);
   };
-  const pairs = Object.entries(facts).map(([name, text]) => [make("dt", {}, name), make("dd", {}, text)]);
-  $("#call dl").replaceChildren(...pairs.flat());
-  $("#enrolment").hidden = !enrolment;
-  if (enrolment) {
-    $("#enrolment progress").value = enrolment.speech_s / enrolment.needed_s;
-    write($("#enrolment span"), `${enrolment.speaker_id}: ${enrolment.message ?? enrolment.state}`);
-  }
-}
+  const choose = (text) => {
+    setFilter(text);
+    amend({ filter: text });
+    tick();
+  };
+  filter.oninput = () => choose(filter.value);
+  const chips = COUNTED.map((kind) =>
+    make(`button.chip.${kind}`, { onclick: () => choose(wanted === OUTCOMES[kind] ? "" : OUTCOMES[kind]) }),
+  );
+  const [going, ended] = [make("tbody"), make("tbody.past")], empty = make("p.empty");
+  const head = make("thead", {}, make("tr", {}, COLUMNS.map((name) => make("th", {}, name))));
+  const table = make("table.live", {}, head, going, ended);
+  table.onpointermove = () => (pointedAt = performance.now());
+  table.onpointerleave = () => (pointedAt = -Infinity);
+  const footer = make("p.quiet.small", {}, "Calls that have ended stay here for ten minutes. ", link("history", {}, "Earlier ones are in the history."));
+  const list = make("section.card", { id: "call-list" }, heading("Live calls", make("div.bar", { id: "counts" }, chips)), filter, table, empty, footer);
+  const split = beside(list);
 
-function render() {
-  const now = performance.now(), counts = { accept: 0, reject: 0, undecided: 0, ended: 0 };
-  for (const [id, call] of calls) {
-    if (now >= call.expiry && !call.isUnknown) call.isUnknown = call.isDirty = true;
-    if (now > call.expiry + ENDED_MS && call !== chosen) {
-      call.row.remove();
-      calls.delete(id);
-      continue;
+  function add(call) {
+    const row = make("tr", { tabIndex: 0 }, COLUMNS.map((name) => make("td", { "data-name": name })));
+    split.opens(row, { call: call.event.call_id });
+    rows.set(call, row);
+    (hasEnded(call) ? ended : going).append(row);
+    return row;
+  }
+
+  function draw(call, row) {
+    const { event } = call, { kind, why } = verdict(call), flags = concerns(event);
+    const [decision, id, speaker, cause, evidence, length] = row.cells;
+    refill(cause, [kind, why, flags, event.speaker_id], () => {
+      fill(decision, badge(kind));
+      fill(id, idText(event.call_id));
+      fill(speaker, event.speaker_id ? idText(event.speaker_id) : make("span.quiet", {}, "nobody"));
+      row.words = folded([OUTCOMES[kind] ?? kind, event.call_id, event.speaker_id, why, ...flags, ...event.risks].join("\n"));
+      row.hidden = !row.words.includes(wanted);
+      return [make("span.why", {}, why), marks(flags)];
+    });
+    write(evidence, signed(event.llr));
+    write(length, clock(event.audio_s));
+    Object.assign(row, { version: call.version, kind });
+  }
+
+  /** Rows move or go only while nobody is pointing at the table, and never with the focus. */
+  function tidy() {
+    for (const [call, row] of rows) {
+      const body = hasEnded(call) ? ended : going;
+      if (row === document.activeElement) continue;
+      if (calls.get(call.event.call_id) !== call) {
+        row.remove();
+        rows.delete(call);
+      } else if (row.parentElement !== body) body[body === ended ? "prepend" : "append"](row);
     }
-    if (call.isDirty) showRow(call);
-    if (call.isDirty && call === chosen) showChosen();
-    call.isDirty = false;
-    counts[verdict(call).decision] += 1;
   }
-  write($("#counts"), `✓ ${counts.accept} accepted · ✕ ${counts.reject} rejected · ? ${counts.undecided} undecided`);
-}
 
-setInterval(render, 200);
-document.addEventListener("visibilitychange", render); // a hidden tab's timers are slowed
-$("#call-filter").oninput = () => calls.forEach(showRow);
-$("#close-call").onclick = () => choose(null);
-$("#identify").onclick = reporting(async () => {
-  const { identification: found } = await ask("POST", "identify", { call_id: chosen.event.call_id });
-  notice(found.speaker_id ? `This is ${found.holder ? `${found.holder} of ` : ""}${found.speaker_id}.` : `None of ${found.searched} speakers matches well enough.`);
-});
+  function tick() {
+    const counts = Object.fromEntries(COUNTED.map((kind) => [kind, 0]));
+    let hasMatch = false;
+    for (const call of calls.values()) {
+      const row = rows.get(call) ?? add(call);
+      if (row.version !== call.version) draw(call, row);
+      if (row.kind in counts) counts[row.kind] += 1;
+      hasMatch ||= !row.hidden;
+    }
+    if (performance.now() > pointedAt + POINTER_REST_MS) tidy();
+    COUNTED.forEach((kind, index) => {
+      write(chips[index], `${SIGNS[kind]} ${counts[kind]} ${OUTCOMES[kind]}`);
+      chips[index].ariaPressed = wanted === OUTCOMES[kind];
+    });
+    empty.hidden = hasMatch;
+    const none = daemon.since ? "No calls are in progress." : "Waiting for the daemon…";
+    write(empty, calls.size ? `None of the ${calls.size} calls match this filter.` : none);
+    if (calls.size && !hasRestored) restoreScroll();
+    hasRestored ||= calls.size > 0;
+    split.tick();
+  }
+
+  function update(params) {
+    setFilter(params.filter ?? "");
+    split.update(params);
+  }
+
+  return { element: split.element, update, tick };
+}

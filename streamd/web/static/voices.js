@@ -1,48 +1,95 @@
-// The lists of speakers and of the watchlist.
+// The pages that list stored voices: speakers, agents and the watchlist.
 
+import { action, addAgent, confirmed, enrol, exporter, optOut, watch } from "./actions.js";
 import { ask } from "./api.js";
-import { $, make, notice, reporting } from "./page.js";
+import { filters, pagedList } from "./list.js";
+import { heading, make } from "./page.js";
+import { callLink, link, place, speakerLink } from "./route.js";
+import { badge, idText, quoted, spaced, time } from "./words.js";
 
-const PAGE = 100;
-const ACTIONS = {
-  speakers: (speaker_id) => ({
-    "Opt out": [`Erase the voice of ${speaker_id}, and block enrolment?`, "POST", "speakers/-/opt-out", { speaker_id }],
-    Delete: [`Erase ${speaker_id}, with any further holders, for good?`, "DELETE", "speakers/-", { speaker_id }],
-  }),
-  watchlist: (entry_id) => ({
-    Remove: [`Erase ${entry_id} from the watchlist?`, "DELETE", "watchlist/-", { entry_id }],
-  }),
-};
+export const status = (voice) => badge(voice.status, spaced(voice.status));
+export const speech = ({ speech_s }) => speech_s && `${Math.round(speech_s)} s`;
+export const note = (text) => text && make("bdi", {}, text);
 
-let latest = 0;
-
-export const load = reporting(async (kind, after = "") => {
-  const section = $(`#${kind}`), mine = ++latest;
-  const found = (await ask("GET", kind, { search: $("input", section).value, after, limit: PAGE }))[kind];
-  if (mine !== latest) return; // a later search has overtaken this one
-  $("tbody", section)[after ? "append" : "replaceChildren"](...found.map((voice) => row(kind, voice)));
-  Object.assign($(".more", section), { hidden: found.length < PAGE, onclick: () => load(kind, found.at(-1).id) });
-});
-
-function row(kind, voice) {
-  const buttons = Object.entries(ACTIONS[kind](voice.id)).map(([name, [question, ...request]]) => {
-    const onclick = reporting(async () => {
-      if (!confirm(question)) return;
-      await ask(...request);
-      notice(`Erased ${voice.id}.`);
-      load(kind);
-    });
-    return make("button", { onclick }, name);
+/** `build` is given a function that makes actions, after which the list is loaded again. */
+function voicesPage(kind, title, build) {
+  const changing = (label, work) => action(label, "manage", async () => (await work()) && list.load());
+  const { columns, actions, about, none, unmatched = "None match." } = build(changing);
+  const list = pagedList({
+    columns,
+    cursor: ({ id }) => id,
+    async fetch(page) {
+      const { search } = place().params;
+      return { items: (await ask("GET", kind, { search, ...page }))[kind], empty: search ? unmatched : none };
+    },
   });
-  return make(
-    "tr",
-    {},
-    make("td", { title: voice.id }, voice.id),
-    make("td", {}, [voice.status, ...voice.holders.map(({ holder }) => holder)].join(" + ")),
-    make("td", { className: "wide" }, voice.enrolled ? `${voice.enrolled.slice(0, 10)}, ${Math.round(voice.speech_s)} s` : "–"),
-    make("td", { className: "wide" }, voice.consent ?? voice.note ?? "–"),
-    make("td", {}, ...buttons),
-  );
+  const form = filters({ search: { label: `Search ${title.toLowerCase()}`, type: "search", placeholder: "A part of the id" } }, ({ search }) => list.update(search));
+  const element = make("section.card", { id: kind }, heading(title, make("div.actions", {}, actions)), make("p.quiet", {}, about), form.element, list.element);
+
+  function update(params) {
+    form.set(params);
+    list.update(params.search);
+  }
+
+  return { element, update };
 }
 
-for (const kind of Object.keys(ACTIONS)) $(`#${kind} input`).oninput = () => load(kind);
+export const speakersPage = () =>
+  voicesPage("speakers", "Speakers", (changing) => ({
+    about: ["People who have opted out are found by their whole id, or ", link("audit", { action: "opt_out,opt_in" }, "in the audit trail"), "."],
+    none: "Nobody is enrolled yet.",
+    unmatched: "No speakers match.",
+    actions: [changing("Enrol from a file…", enrol), action("Record an opt-out…", "manage", optOut)],
+    columns: {
+      Speaker: ({ id }) => speakerLink(id),
+      Status: status,
+      Holders: ({ holders }) => holders.map(({ holder }) => make("div", {}, idText(holder))),
+      Enrolled: ({ enrolled }) => time(enrolled),
+      Speech: speech,
+      Consent: ({ consent }) => note(consent),
+    },
+  }));
+
+export const agentsPage = () =>
+  voicesPage("agents", "Agents", (changing) => ({
+    about: "Staff and recorded prompts. Their voices are never taken for a customer's.",
+    none: "There are no agents yet.",
+    actions: [changing("Add an agent…", addAgent)],
+    columns: {
+      Agent: ({ id }) => idText(id),
+      "Own account": ({ speaker_id }) => speakerLink(speaker_id),
+      Added: ({ enrolled }) => time(enrolled),
+      Speech: speech,
+      Note: (agent) => note(agent.note),
+      Actions: ({ id }) => make("div.actions", {},
+        exporter("Export", "manage", `${id}.json`, "agents/-/export", () => ({ name: id })),
+        changing("Remove…", () => confirmed({
+          title: `Erase the agent ${quoted(id)}?`,
+          text: "Their voiceprint and speech are erased for good.",
+          verb: "Erase",
+          request: ["DELETE", "agents/-", { name: id }],
+          done: `Erased the agent ${quoted(id)}.`,
+        })),
+      ),
+    },
+  }));
+
+export const watchlistPage = () =>
+  voicesPage("watchlist", "Watchlist", (changing) => ({
+    about: "Every call is checked against these voices, and rejected if one of them speaks.",
+    none: "The watchlist is empty.",
+    actions: [changing("Add from a file…", watch)],
+    columns: {
+      Voice: ({ id }) => idText(id),
+      Added: ({ enrolled }) => time(enrolled),
+      "From call": ({ call_id }) => callLink(call_id),
+      Speech: speech,
+      Note: (voice) => note(voice.note),
+      Actions: ({ id }) => changing("Remove…", () => confirmed({
+        title: `Erase ${quoted(id)} from the watchlist?`,
+        verb: "Erase",
+        request: ["DELETE", "watchlist/-", { entry_id: id }],
+        done: `Erased ${quoted(id)} from the watchlist.`,
+      })),
+    },
+  }));
