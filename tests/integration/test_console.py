@@ -225,7 +225,7 @@ def test_a_key_sees_nothing_of_the_one_before_and_is_told_what_it_lacks(page, si
 
     site.keys.revoke(name)
     expect(page.locator("#sign-in")).to_contain_text("has been revoked")
-    assert "img src" not in page.content()
+    assert "onerror" not in page.content()
     for token in ("wrong", site.keys.add("reader", Role.read).token):
         page.get_by_label("Token").fill(token)
         press(page, "Sign in")
