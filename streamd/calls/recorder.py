@@ -55,8 +55,7 @@ class Recorder:
     async def flush(self) -> None:
         """If this fails, all waits for the next try."""
         async with self._flushing:
-            await self._write_some()
-            while len(self._ended) >= _BATCH or len(self._webhooks) >= _BATCH:
+            for _ in range(1 + max(len(self._ended), len(self._webhooks)) // _BATCH):
                 await self._write_some()
 
     async def catch_up(self) -> None:

@@ -142,7 +142,7 @@ def test_following_calls_and_acting_on_them(page, site):
     expect(page.locator("#enrolment")).to_contain_text(": enrolled")
 
     client.send(MARKUP, voice("allison-call", 48, 60).tobytes())
-    expect(rows.first).to_contain_text(re.compile("accepted.*taken over earlier"))
+    expect(rows.first).to_contain_text(re.compile("accepted.*another voice was rejected"))
     submit(page, "Claim", id=MARKUP.upper())
     expect(page.locator("dialog")).to_contain_text("no such id is enrolled")
     press(page.locator("dialog"), "Use .*<img.*")
@@ -195,6 +195,9 @@ def test_forms_explain_themselves_and_cannot_be_left_while_they_work(page, site,
         VOICES / "CREDITS.md": "CREDITS.md: not audio",
         VOICES / "june.ogg": "choose to add or to replace",
     }
+    press(page, "Enrol from a file")
+    expect(page.locator("dialog [name=channel]")).to_have_value("")
+    press(page, "Cancel")
     for file, words in refusals.items():
         submit(page, "Enrol from a file", id=MARKUP, file=file)
         expect(page.locator("dialog .error")).to_contain_text(words)

@@ -165,7 +165,8 @@ function describe(record) {
   return facts({
     "Claims to be": claims.length ? claims : "nobody",
     Started: time(record.started),
-    Ended: record.ended && [time(record.ended), `: ${ENDINGS[record.ended_by] ?? record.ended_by}`],
+    Ended: record.ended && [time(record.ended), make("div.quiet", {}, ENDINGS[record.ended_by] ?? record.ended_by)],
+    "Until then": record.outcome === "cut_off" && `${OUTCOMES[record.decision]}: ${why(record)}`,
     "First accept": record.first_accept_s === null ? "none" : `after ${record.first_accept_s.toFixed(1)} s`,
     "New voices": changes.length ? `at ${changes.join(", ")}` : "none",
     Transfers: record.streams - 1,
@@ -176,7 +177,7 @@ function describe(record) {
       "Lost packets": record.lost_packets,
     }),
     "Held to": `${percent(record.false_accept)} false accepts`,
-    Model: `${record.profile} ${record.model}`,
+    Model: record.model,
     Calibration: record.calibration,
   });
 }

@@ -9,7 +9,7 @@ import { $, button, fill, make } from "./page.js";
 export function dialog({ title, text, fields = [], verb, isDangerous, send }) {
   const trouble = make("div.error", { role: "alert" }), cancel = button("Cancel", () => element.close());
   const submit = make(`button.${isDangerous ? "danger" : "primary"}`, {}, verb);
-  const inputs = make("fieldset", {}, fields, trouble, make("div.actions", {}, submit, cancel));
+  const inputs = make("fieldset", {}, fields, make("footer", {}, trouble, make("div.actions", {}, submit, cancel)));
   const form = make("form", {}, make("h2", {}, title), text && make("p", {}, text), inputs);
   const element = make("dialog", { ariaLabel: title }, form);
   let isDone = false;

@@ -37,7 +37,7 @@ export function callList(split, fields, more = {}) {
       Started: ({ started }) => time(started),
       Call: ({ call_id }) => idText(call_id),
       "Claims to be": ({ speaker_id }) => speakerLink(speaker_id) ?? make("span.quiet", {}, "nobody"),
-      Why: (call) => [make("span.why", {}, call.outcome === "cut_off" ? ENDINGS[call.ended_by] : why(call)), marks(concerns(call))],
+      Why: (call) => [make("span.why", {}, call.outcome === "cut_off" ? ENDINGS[call.ended_by] : call.ended && why(call)), marks(concerns(call))],
       Length: ({ audio_s }) => clock(audio_s),
     },
     cursor: ({ record }) => record,

@@ -39,7 +39,8 @@ export function loader(element, build) {
  * `fetch` is given `after` and `limit`, and returns items, with `empty` to show if there are none.
  * `cursor` gives an item's key. The keys that led to this page are in the address, under `param`.
  */
-export function pagedList({ columns, fetch, cursor, onRow, param = "after", size = PAGE }) {
+export function pagedList({ columns, fetch, cursor, onRow, param = "after", size = PAGE, without = [] }) {
+  for (const name of without) delete columns[name];
   const element = make("div.list", { tabIndex: -1 });
   const load = loader(element, async () => {
     const trail = place().params[param]?.split("\n") ?? [];

@@ -42,7 +42,9 @@ export const button = (label, onclick) => make("button", { type: "button", oncli
 
 export function field(label, properties) {
   const { options, hint, ...rest } = properties;
-  const choices = Object.entries(options ?? {}).map(([value, text]) => make("option", { value }, text));
+  const choices = Object.entries(options ?? {})
+    .sort(([a], [b]) => Boolean(a) - Boolean(b)) // an object lists its numbers before ""
+    .map(([value, text]) => make("option", { value }, text));
   const control = Object.assign(make(options ? "select" : "input", {}, choices), rest);
   const parts = [make("span", {}, label), control, hint && make("small", {}, hint)];
   return make("label", {}, parts);

@@ -15,7 +15,7 @@ export function speakerPage() {
   const id = () => place().params.id ?? "", column = make("div.stack", { id: "speaker" }), split = beside(column);
   const title = make("span"), people = make("div", { tabIndex: -1 }), whole = make("span");
   const calls = callList(split, () => ({ speaker_id: id() }), { param: "calls", size: 10 });
-  const looks = entryList(() => ({ speaker_id: id(), action: LOOKS }), { param: "looks", size: 10 });
+  const looks = entryList(() => ({ speaker_id: id(), action: LOOKS }), { param: "looks", size: 10, without: ["About", "Details"] });
   const changing = (label, work) => action(label, "manage", async () => (await work()) && load());
 
   const load = loader(people, async () => {
@@ -63,7 +63,7 @@ function personSection(record, changing) {
     make("div", {}, callLink(each.call_id), make("span.quiet", {}, `: ${speech(each)}, ${each.confirmed ? "confirmed" : "accepted"}, `, time(each.time))),
   );
   const held = {
-    enrolled: `A voiceprint from ${speech(record)} of speech${record.has_speech ? ", and that speech" : "; no speech"}`,
+    enrolled: `A voiceprint from ${speech(record)} of speech${record.has_speech ? ", and the speech itself" : ", but no audio"}`,
     needs_enrolment: "A voiceprint that the present models cannot use",
     opted_out: "No voice: only the fact of the opt-out",
   };

@@ -16,7 +16,7 @@ const REASONS = {
   enrolled_this_call: "enrolled during this call",
 };
 export const ENDINGS = {
-  end: "it was ended",
+  end: "closed by a request",
   sender_gone: "its sender went away",
   stream_closed: "the switch closed its stream",
   idle: "its stream went silent",
@@ -93,9 +93,10 @@ export const badge = (kind, text = OUTCOMES[kind] ?? kind) =>
   make(`span.badge.${kind}`, {}, SIGNS[kind] ? `${SIGNS[kind]} ${text}` : text);
 
 /** What a supervisor should know about a call, whatever its decision is now. */
-export function concerns({ risks, watchlist_hit, ever_rejected, speaker_changes, decision }) {
-  const earlier = speaker_changes ? "taken over earlier" : "rejected earlier";
-  return [...risks.map(riskName), watchlist_hit && "watchlist", ever_rejected && decision !== "reject" && earlier].filter(Boolean);
+export function concerns({ risks, watchlist_hit, ever_rejected, speaker_changes, decision, outcome }) {
+  const showsReject = decision === "reject" && (!outcome || outcome === "reject");
+  const earlier = speaker_changes ? "another voice was rejected" : "rejected earlier";
+  return [...risks.map(riskName), watchlist_hit && "watchlist", ever_rejected && !showsReject && earlier].filter(Boolean);
 }
 
 export const marks = (names) => names.map((name) => make("span.mark", {}, `⚑ ${name}`));
