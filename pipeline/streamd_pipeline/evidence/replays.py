@@ -11,7 +11,7 @@ from streamd_pipeline.frontend.alignment import STEP, Paths, follow, no_paths
 from streamd_pipeline.frontend.fingerprint import MARKS_PER_S, Bits, pack, unpack
 from streamd_pipeline.tuning import Tuning
 from streamd_pipeline.units import BLOCK_S
-from streamd_pipeline.voices.trail import joined
+from streamd_pipeline.voices.trail import Trail
 from streamd_pipeline.voices.voice import Entry, Voice
 
 MESSAGE = (
@@ -29,7 +29,7 @@ _HINT, _HINT_PER_BLOCK = 14, 0.2
 _SHORTEST_S = 3.5 * BLOCK_S  # in less speech, a replay on a bad line may give no hint
 _THOROUGH_BLOCKS, _SAMPLE_BLOCKS = 16, 4
 _UNSAMPLED_MARKS = 100 * MARKS_PER_S
-"""Samples are so far apart that they cost as much as searching this many marks all the time."""
+"""Samples are so far apart that they cost at most what always searching this many marks would."""
 _TRAIL_SHARE = 1 / 3
 _RESCORED_BLOCKS = 3
 
@@ -97,24 +97,18 @@ class Replays:
         progress.is_cleared |= is_accepted and not self.suspects
         progress.next_block = 0
         if is_accepted and not has_hint and progress.blocks >= _THOROUGH_BLOCKS:
-            rarity = max(1, self._stored.shape[1] / _UNSAMPLED_MARKS)
+            rarity = max(2, self._stored.shape[1] / _UNSAMPLED_MARKS)
             progress.next_block, self._paths = latest + round(rarity * _SAMPLE_BLOCKS), None
 
     def fingerprint(self) -> bytes:
         """Of the voices that may be the claimed person's, in the order in which they began."""
-        voices = sorted(filter(self._may_be_claimed, self._tracker.voices), key=lambda v: v.number)
-        return pack(joined(map(self._tracker.marks_of, voices)))
-
-    def _may_be_claimed(self, voice: Voice) -> bool:
-        is_echo = voice.echo_nats > self._tuning.doubt_nats
-        if is_echo or voice.agent_nats >= 0 or voice.sums.fault is not None:
-            return False
-        llr = self._weigher.llr_of(voice.sums, self._tracker.speech_of(voice))
-        return llr > -self._tuning.even_nats
+        voices = filter(self._weigher.may_be_claimed, self._tracker.voices)
+        in_order = sorted(voices, key=lambda voice: voice.number)
+        return pack(Trail(map(self._tracker.marks_of, in_order)).marks)
 
     def _is_trail_replayed(self, voice: Voice) -> bool:
         """Speech whose blocks are gone cannot be scored alone, so much of the voice must match."""
-        marks, paths = voice.trail, no_paths(self._stored)
+        marks, paths = voice.trail.marks, no_paths(self._stored)
         starts = range(0, len(marks), STEP)
         gains = [follow(marks[start : start + STEP], self._stored, paths) for start in starts]
         steps = len(self._tracker.marks_of(voice)) / STEP

@@ -90,14 +90,22 @@ class Weigher:
         if self.floor.caller:
             self._weigh(self.floor.caller, is_last=True)
 
-    def llr_of(self, sums: Sums, speech: Sequence[SpeechBlock]) -> float:
-        """Of any speech, against the holder that it is most like; 0 if there is no telling."""
+    def may_be_claimed(self, voice: Voice) -> bool:
+        """Not if it is echo, unusable, a known agent or probably someone else."""
+        if voice.echo_nats > self._tuning.doubt_nats or voice.sums.fault is not None:
+            return False
+        llr = self._llr_of(voice.sums, self.tracker.speech_of(voice))
+        return llr > -self._tuning.even_nats and self._agent_nats(voice, llr) < 0
+
+    def llr_alone(self, speech: Sequence[SpeechBlock]) -> float:
+        """Of these blocks, as if nothing else had been said."""
+        return self._llr_of(sums_of(self._profile.scorers, speech), speech)
+
+    def _llr_of(self, sums: Sums, speech: Sequence[SpeechBlock]) -> float:
+        """Against the holder that it is most like; 0 if there is no telling."""
         matcher = self._profile.matcher
         scores = (matcher.inputs(claim, sums, speech) for claim in self._holders.values())
         return max((matcher.llr(inputs) for inputs in scores if inputs), default=0)
-
-    def llr_alone(self, speech: Sequence[SpeechBlock]) -> float:
-        return self.llr_of(sums_of(self._profile.scorers, speech), speech)
 
     def _reconsider(self) -> None:
         """The caller may now be an agent, and so may the voice that had the phone before."""
@@ -144,11 +152,16 @@ class Weigher:
             llr, is_anchored, best, own_llrs, voice.sums.new_seconds, voice.spoken_s
         )
         if self._agents:
-            probe = Probe(self._profile, voice.sums, speech)
-            agent_llr = self._agents.any_of(probe, self._own_agents)
-            # A customer who is only somewhat like an agent is still the customer.
-            voice.agent_nats = agent_llr - min(max(0, llr), self._tuning.even_nats)
+            voice.agent_nats = self._agent_nats(voice, llr)
             self.floor.update()
+
+    def _agent_nats(self, voice: Voice, llr: float) -> float:
+        if not self._agents:
+            return -math.inf
+        probe = Probe(self._profile, voice.sums, self.tracker.speech_of(voice))
+        agent_llr = self._agents.any_of(probe, self._own_agents)
+        # A customer who is only somewhat like an agent is still the customer.
+        return agent_llr - min(max(0, llr), self._tuning.even_nats)
 
     def _anchored(
         self, voice: Voice, holder: str | None, inputs: Scores, own_llr: float

@@ -32,9 +32,11 @@ NO_MARKS: Marks = np.empty((0, 2 * BYTES), np.uint8)
 _BITS = 8 * BYTES
 _WINDOW_SAMPLES = 2 * MARK_SAMPLES
 _WINDOW = (np.hanning(_WINDOW_SAMPLES + 2)[1:-1] / 32768).astype(np.float32)
-_PART_HZ = np.fft.rfftfreq(_WINDOW_SAMPLES, 1 / SAMPLE_RATE).repeat(2)  # real, then imaginary
-_BANK = np.mean([triangles(_BITS + 1, 250, 3200, 500, _PART_HZ / s) for s in (0.967, 1, 1.033)], 0)
+_FIRST_BIN, _BINS = 8, 128
+_BIN_HZ = (_FIRST_BIN + np.arange(_BINS)) * (SAMPLE_RATE / _WINDOW_SAMPLES)
+_BANK = np.mean([triangles(_BITS + 1, 250, 3200, 500, _BIN_HZ / s) for s in (0.967, 1, 1.033)], 0)
 """Blurred, so that a few percent of speed leave a harmonic in the same bands."""
+_BANDS = _BANK.T.copy()
 _SILENCE = 4e-7
 _FLOOR_SHARE, _FLOOR_PULL = 0.5, 0.05  # of a band's recent mean, which drowns a line's noise
 _CLEAR_RATIO = 6.8
@@ -57,9 +59,9 @@ class Marker:
 
     def push(self, audio: Pcm) -> Marks:
         pcm = np.concatenate([self._left, audio])
-        parts = rfft(_windowed(pcm)).view(np.float32)
-        self._left = pcm[len(parts) * MARK_SAMPLES :].copy()
-        return _marks(np.square(parts) @ _BANK, self._means, self._slopes)
+        energies = _energies(rfft(_windowed(pcm)))
+        self._left = pcm[len(energies) * MARK_SAMPLES :].copy()
+        return _marks(energies, self._means, self._slopes)
 
 
 def fingerprint_of(blocks: Iterable[Audible]) -> bytes:
@@ -96,6 +98,21 @@ def _windowed(pcm: Pcm) -> Floats:
     return windowed
 
 
+@njit(cache=True, fastmath=True, nogil=True)
+def _energies(spectra: NDArray[np.complex64]) -> Floats:
+    energies, power = np.empty((len(spectra), _BITS + 1), np.float32), np.empty(_BINS, np.float32)
+    for frame in range(len(spectra)):
+        values = spectra[frame, _FIRST_BIN:]
+        for n in range(_BINS):
+            power[n] = values[n].real ** 2 + values[n].imag ** 2
+        for band in range(_BITS + 1):
+            total = np.float32(_SILENCE)
+            for n in range(_BINS):
+                total += power[n] * _BANDS[band, n]
+            energies[frame, band] = total
+    return energies
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
 def _marks(energies: Floats, means: Floats, earlier_slopes: Floats) -> Marks:
     """A slope is one band's energy over its neighbour's. The last two arguments are updated."""
@@ -105,7 +122,7 @@ def _marks(energies: Floats, means: Floats, earlier_slopes: Floats) -> Marks:
     floored, peaks = np.empty_like(means), np.empty(_BITS, np.float32)
     for frame in range(count):
         for band in range(_BITS + 1):
-            energy = energies[frame, band] + np.float32(_SILENCE)
+            energy = energies[frame, band]
             means[band] += np.float32(_FLOOR_PULL) * (energy - means[band])
             floored[band] = energy + np.float32(_FLOOR_SHARE) * means[band]
         before, middle, after = slopes[frame], slopes[frame + 2], slopes[frame + 4]

@@ -8,7 +8,7 @@ from streamd_pipeline.frontend.alignment import follow_and_keep, no_paths
 from streamd_pipeline.frontend.fingerprint import BYTES, MARKS_PER_S, Marks
 
 _HISTORY_MARKS = 20 * MARKS_PER_S
-_LOOP_BLOCKS, _LOOP_GAIN = 5, 80
+_LOOP_BLOCKS, _LOOP_GAIN = 5, 50
 
 
 class Repeats:

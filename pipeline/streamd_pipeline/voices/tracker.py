@@ -23,7 +23,7 @@ from streamd_pipeline.scoring.speech import SpeechBlock, Sums, sums_of
 from streamd_pipeline.tuning import Tuning
 from streamd_pipeline.units import CHUNK_BLOCKS, MEMORY_S, Floats
 from streamd_pipeline.voices.comparison import Comparer
-from streamd_pipeline.voices.trail import joined
+from streamd_pipeline.voices.trail import Trail
 from streamd_pipeline.voices.voice import Chunk, Entry, Voice
 
 _MOST_VOICES = 6
@@ -70,7 +70,7 @@ class Tracker:
         prior = -self._tuning.newcomer_nats if self.is_broken else self._tuning.change_nats
         if len(self.entries) == _KEPT_BLOCKS:
             oldest = self.entries[0]
-            oldest.voice.trail = joined([oldest.voice.trail, oldest.block.marks])
+            oldest.voice.trail.add(oldest.block.marks)
         self.entries.append(Entry(next(self._blocks), block, start_s, traits, voice, prior))
         self.is_broken = False
         voice.add(self.entries[-1])
@@ -94,7 +94,7 @@ class Tracker:
         return [entry.block for entry in self.entries if entry.voice is voice]
 
     def marks_of(self, voice: Voice) -> Marks:
-        return joined([voice.trail, *(block.marks for block in self.speech_of(voice))])
+        return Trail([voice.trail.marks, *(block.marks for block in self.speech_of(voice))]).marks
 
     @property
     def run(self) -> list[Entry]:
@@ -198,7 +198,7 @@ class Tracker:
         if unlike.min() < self._tuning.doubt_nats:
             kept = others[int(unlike.argmin())]
             kept.absorb(present)
-            kept.trail = joined([kept.trail, present.trail])
+            kept.trail.add(present.trail.marks)
             kept.turns += present.turns
             kept.spoken_s += present.spoken_s
             kept.embedded_at_s += present.embedded_at_s

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamd_pipeline.frontend.fingerprint import NO_MARKS
 from streamd_pipeline.scoring.scorer import Scorer
 from streamd_pipeline.scoring.speech import SpeechBlock, Sums
 from streamd_pipeline.units import Floats
+from streamd_pipeline.voices.trail import Trail
 
 
 class Chunk(NamedTuple):
@@ -54,8 +54,8 @@ class Voice:
         """The log odds that it was echo when it last spoke."""
         self.agent_nats = -math.inf
         """The log odds that it is a known agent or prompt, for whoever knows of those to set."""
-        self.trail = NO_MARKS
-        """The marks of its blocks that the call no longer has."""
+        self.trail = Trail()
+        """Of its blocks that the call no longer has."""
 
     def add(self, entry: Entry, weight: float = 1) -> None:
         self.sums.add(entry.block, weight)
