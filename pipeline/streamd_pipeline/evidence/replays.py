@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
@@ -64,6 +64,7 @@ class Replays:
         self._paths: Paths | None = None
         self._gains: dict[int, int] = {}  # by the number of the block
         self._progress: WeakKeyDictionary[Voice, _Progress] = WeakKeyDictionary()
+        self._with_trail = WeakSet(v for v in self._tracker.voices if v.trail.marks.size)
 
     def look_also_for(self, stored: Bits) -> None:
         self.look_for(np.concatenate([self._stored, stored], axis=1))
@@ -79,7 +80,7 @@ class Replays:
             if not evidence or (evidence.llr < self._tuning.even_nats and not is_accepted):
                 return
             progress = self._progress[voice] = _Progress()
-            self.is_found = self._is_trail_replayed(voice)
+            self.is_found = voice in self._with_trail and self._is_trail_replayed(voice)
         latest = self._tracker.entries[-1].number
         if is_accepted and latest < progress.next_block:
             return
@@ -90,7 +91,7 @@ class Replays:
         has_hint = gain + lead > _HINT + _HINT_PER_BLOCK * len(entries)
         if gain >= _DOUBT_GAIN:
             llr = self._llr_of(matched, progress)
-            self.is_found |= gain >= _PROOF_GAIN and llr >= self._tuning.even_nats
+            self.is_found |= gain >= _PROOF_GAIN and llr >= self._tuning.sure_nats
             self.suspects = llr > -self._tuning.even_nats
         elif not progress.is_cleared:
             self.suspects = has_hint or voice.spoken_s < _SHORTEST_S
@@ -107,7 +108,10 @@ class Replays:
         return pack(Trail(map(self._tracker.marks_of, in_order)).marks)
 
     def _is_trail_replayed(self, voice: Voice) -> bool:
-        """Speech whose blocks are gone cannot be scored alone, so much of the voice must match."""
+        """For a late claim. The blocks are gone, so what matches cannot be scored alone.
+
+        It must instead be too large a share of the voice to be a prompt.
+        """
         marks, paths = voice.trail.marks, no_paths(self._stored)
         starts = range(0, len(marks), STEP)
         gains = [follow(marks[start : start + STEP], self._stored, paths) for start in starts]
