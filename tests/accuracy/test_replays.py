@@ -49,9 +49,16 @@ def call(profile, allison, enrolled):
 
 
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(DISGUISES)))
-def test_the_enrolment_on_another_line_is_rejected_and_never_accepted(call, seed, name):
+def test_on_another_line_it_is_rejected_wherever_it_would_pass(call, profile, allison, seed, name):
     simulator = Simulator(telephone_codecs()[:3], [voice("june")])
-    found = call.push(simulator.send(DISGUISES[name], np.random.default_rng(seed)))
+    heard = simulator.send(DISGUISES[name], np.random.default_rng(seed))
+    would_pass = "accept" in verdicts(states(profile, allison, heard))
+    assert verdicts(call.push(heard)) in ([["reject"]] if would_pass else [["reject"], []])
+
+
+@pytest.mark.parametrize("name", DISGUISES)
+def test_the_enrolment_played_as_a_call_is_rejected_and_never_accepted(call, name):
+    found = call.push(DISGUISES[name])
     assert verdicts(found) == ["reject"]
     assert (found[-1].reason, found[-1].alarms.risks, found[-1].llr) == ("replay", ("replay",), 0)
     assert "enrolment" in found[-1].fault
@@ -90,6 +97,19 @@ def test_a_late_claim_finds_a_replay_in_what_was_said(profile, allison, enrolled
     call.push(join(ENROLMENT[:120000], since))
     state = call.claim(allison, recordings=[enrolled])
     assert (state.reason, state.first_accept_s) == ("replay", None)
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_suspect_is_not_cleared_while_an_agent_talks(profile, allison, carlo, is_late):
+    too_short = [fingerprint_of(profile.extractor().whole(GENUINE[:16000]))]  # to be proof
+    call = Call(profile, Policy())
+    call.set_agents(Gallery(profile, {"carlo": carlo}))
+    call.claim(allison, recordings=[] if is_late else too_short)
+    found = call.push(join(GENUINE[:32000], voice("carlo", 25, 45)))
+    if is_late:
+        found = [call.claim(allison, recordings=too_short)]
+    assert verdicts(found) == []
+    assert call.push(voice("allison-call", 40, 60))[-1].decision == "accept"
 
 
 def test_fingerprints_that_arrive_later_apply_too(call, profile):

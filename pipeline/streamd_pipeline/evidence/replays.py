@@ -1,7 +1,6 @@
 """Whether the caller is a recording of the claimed person: of an enrolment or an earlier call."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
@@ -12,16 +11,17 @@ from streamd_pipeline.frontend.fingerprint import MARKS_PER_S, Bits, pack, unpac
 from streamd_pipeline.tuning import Tuning
 from streamd_pipeline.units import BLOCK_S
 from streamd_pipeline.voices.trail import Trail
-from streamd_pipeline.voices.voice import Entry, Voice
+from streamd_pipeline.voices.voice import Voice
 
 MESSAGE = (
     "this is a recording that was heard before, at this speaker's enrolment or in an earlier "
     "call; to try a genuine call, use other speech by the same person"
 )
 
-# Gains are summed over the blocks that the call still has, about 12 s. People who read out digits
-# reach 30, and their most alike takes, picked out and put in the same order, 130.
+_SUMMED_BLOCKS = 24
+"""Gains are summed over so many of a voice's latest blocks."""
 _PROOF_GAIN = 160
+"""People who read out digits reach 30. Their most alike takes, put in the same order, reach 130."""
 _DOUBT_GAIN = 50
 """From here on an accept is withdrawn."""
 _HINT, _HINT_PER_BLOCK = 14, 0.2
@@ -35,17 +35,27 @@ _RESCORED_BLOCKS = 3
 
 
 @dataclass
-class _Progress:
-    """Of the search for one voice."""
+class _Search:
+    """For one voice. Blocks are known by their number in the call."""
 
-    blocks: int = 0
+    gains: dict[int, int] = field(default_factory=dict)
+    lead: int = 0
+    """What the best path has earned short of a gain."""
     is_cleared: bool = False
-    """Whether it has been accepted with no hint of a replay."""
-    next_block: int = 0
-    """The number of the block at which its next sample is due."""
+    """Whether the voice has been accepted with no hint of a replay."""
+    sample_at: int | None = None
+    """The block at which the next sample is due, if not every block is searched for."""
     match_llr: float = 0.0
-    rescore_block: int = 0
-    """The number of the matching block at which `match_llr` is worked out again."""
+    """Of the blocks that match, alone."""
+    rescore_at: int = 0
+
+    @property
+    def gain(self) -> int:
+        return sum(self.gains.values())
+
+    @property
+    def has_hint(self) -> bool:
+        return self.gain + self.lead > _HINT + _HINT_PER_BLOCK * len(self.gains)
 
 
 class Replays:
@@ -62,8 +72,7 @@ class Replays:
         self.suspects = False
         """Whether an accept has to wait."""
         self._paths: Paths | None = None
-        self._gains: dict[int, int] = {}  # by the number of the block
-        self._progress: WeakKeyDictionary[Voice, _Progress] = WeakKeyDictionary()
+        self._searches: WeakKeyDictionary[Voice, _Search] = WeakKeyDictionary()
         self._with_trail = WeakSet(v for v in self._tracker.voices if v.trail.marks.size)
 
     def look_also_for(self, stored: Bits) -> None:
@@ -71,35 +80,26 @@ class Replays:
 
     def check(self, is_accepted: bool) -> None:
         """After each verdict of the judge on the caller's voice."""
-        voice = self._weigher.floor.caller
+        self.suspects, voice = False, self._weigher.floor.caller
         if self.is_found or not self._stored.size or not voice:
             return
-        self.suspects = False
-        if not (progress := self._progress.get(voice)):
+        if not (search := self._searches.get(voice)):
             evidence = self._weigher.evidence
             if not evidence or (evidence.llr < self._tuning.even_nats and not is_accepted):
                 return
-            progress = self._progress[voice] = _Progress()
-            self.is_found = voice in self._with_trail and self._is_trail_replayed(voice)
+            search = self._searches[voice] = self._start(voice)
         latest = self._tracker.entries[-1].number
-        if is_accepted and latest < progress.next_block:
+        if not is_accepted:
+            search.sample_at = None
+        elif search.sample_at and latest < search.sample_at:
             return
-        entries = self._tracker.entries_of(voice)
-        lead = self._search(entries, progress, is_sample=is_accepted and progress.next_block > 0)
-        matched = [entry for entry in entries if self._gains[entry.number]]
-        gain = sum(self._gains[entry.number] for entry in matched)
-        has_hint = gain + lead > _HINT + _HINT_PER_BLOCK * len(entries)
-        if gain >= _DOUBT_GAIN:
-            llr = self._llr_of(matched, progress)
-            self.is_found |= gain >= _PROOF_GAIN and llr >= self._tuning.sure_nats
-            self.suspects = llr > -self._tuning.even_nats
-        elif not progress.is_cleared:
-            self.suspects = has_hint or voice.spoken_s < _SHORTEST_S
-        progress.is_cleared |= is_accepted and not self.suspects
-        progress.next_block = 0
-        if is_accepted and not has_hint and progress.blocks >= _THOROUGH_BLOCKS:
+        self._go_on(search, voice)
+        self._weigh(search, voice)
+        search.is_cleared |= is_accepted and not self.suspects
+        search.sample_at = None
+        if is_accepted and not search.has_hint and len(search.gains) >= _THOROUGH_BLOCKS:
             rarity = max(2, self._stored.shape[1] / _UNSAMPLED_MARKS)
-            progress.next_block, self._paths = latest + round(rarity * _SAMPLE_BLOCKS), None
+            search.sample_at, self._paths = latest + round(rarity * _SAMPLE_BLOCKS), None
 
     def fingerprint(self) -> bytes:
         """Of the voices that may be the claimed person's, in the order in which they began."""
@@ -107,33 +107,45 @@ class Replays:
         in_order = sorted(voices, key=lambda voice: voice.number)
         return pack(Trail(map(self._tracker.marks_of, in_order)).marks)
 
-    def _is_trail_replayed(self, voice: Voice) -> bool:
-        """For a late claim. The blocks are gone, so what matches cannot be scored alone.
+    def _start(self, voice: Voice) -> _Search:
+        """When fingerprints come late, some blocks are gone and cannot be scored alone.
 
-        It must instead be too large a share of the voice to be a prompt.
+        What matches of them must instead be too large a share of the voice to be a prompt.
         """
+        if voice not in self._with_trail:
+            return _Search()
         marks, paths = voice.trail.marks, no_paths(self._stored)
-        starts = range(0, len(marks), STEP)
-        gains = [follow(marks[start : start + STEP], self._stored, paths) for start in starts]
-        steps = len(self._tracker.marks_of(voice)) / STEP
-        return sum(gains) >= _PROOF_GAIN and sum(map(bool, gains)) >= _TRAIL_SHARE * steps
+        blocks = np.split(marks, range(2 * STEP, len(marks), 2 * STEP))
+        gains = [follow(block, self._stored, paths) for block in blocks]
+        share = np.count_nonzero(gains) / (len(gains) + len(self._tracker.entries_of(voice)))
+        self.is_found = sum(gains) >= _PROOF_GAIN and bool(share >= _TRAIL_SHARE)
+        return _Search(dict(enumerate(gains, -len(gains))), int(paths.max()))
 
-    def _search(self, entries: Sequence[Entry], progress: _Progress, is_sample: bool) -> int:
-        """Gives a gain to each block that has none. Returns what the best path has earned."""
-        if self._paths is None:
-            self._paths = no_paths(self._stored)
-        new = [entry for entry in entries if entry.number not in self._gains]
-        oldest = self._tracker.entries[0].number
-        self._gains = {number: gain for number, gain in self._gains.items() if number >= oldest}
-        self._gains |= {entry.number: 0 for entry in new}
-        for entry in new[-_SAMPLE_BLOCKS:] if is_sample else new:
-            self._gains[entry.number] = follow(entry.block.marks, self._stored, self._paths)
-            progress.blocks += 1
-        return int(self._paths.max())
+    def _go_on(self, search: _Search, voice: Voice) -> None:
+        """Gives each new block its gain, which is 0 for those between samples."""
+        new = []
+        for entry in self._tracker.entries:
+            if entry.voice is not voice:
+                search.gains.pop(entry.number, None)
+            elif entry.number not in search.gains:
+                search.gains[entry.number] = 0
+                new.append(entry)
+        for entry in new[-_SAMPLE_BLOCKS:] if search.sample_at else new:
+            if self._paths is None:
+                self._paths = no_paths(self._stored)
+            search.gains[entry.number] = follow(entry.block.marks, self._stored, self._paths)
+            search.lead = int(self._paths.max())
+        search.gains = dict(sorted(search.gains.items())[-_SUMMED_BLOCKS:])
 
-    def _llr_of(self, matched: Sequence[Entry], progress: _Progress) -> float:
+    def _weigh(self, search: _Search, voice: Voice) -> None:
         """A prompt can be taken for a part of the caller, so what matches is scored alone."""
-        if matched[-1].number >= progress.rescore_block:
-            progress.match_llr = self._weigher.llr_alone([entry.block for entry in matched])
-            progress.rescore_block = matched[-1].number + _RESCORED_BLOCKS
-        return progress.match_llr
+        if search.gain < _DOUBT_GAIN:
+            is_open = search.has_hint or voice.spoken_s < _SHORTEST_S
+            self.suspects = is_open and not search.is_cleared
+            return
+        matched = [e for e in self._tracker.entries_of(voice) if search.gains.get(e.number)]
+        if matched and matched[-1].number >= search.rescore_at:
+            search.match_llr = self._weigher.llr_alone([entry.block for entry in matched])
+            search.rescore_at = matched[-1].number + _RESCORED_BLOCKS
+        self.is_found |= search.gain >= _PROOF_GAIN and search.match_llr >= self._tuning.sure_nats
+        self.suspects = search.match_llr > -self._tuning.even_nats
