@@ -99,11 +99,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
+        if fault == "cut":  # in one write, so that the audio and the cut arrive together
+            self.close_connection = True
+            return self.wfile.write(b"ffffff\r\n" + b"".join(parts))
         for part in parts:
             self.wfile.write(b"%x\r\n%s\r\n" % (len(part), part))
             time.sleep(0.02 if fault == "slow" else 0)
-        self.close_connection = fault == "cut"
-        self.wfile.write(b"" if fault == "cut" else b"0\r\n\r\n")
+        self.wfile.write(b"0\r\n\r\n")
 
     def _is_signed(self, body):
         """Signature Version 4, checked without boto3."""

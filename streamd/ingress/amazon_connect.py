@@ -11,6 +11,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
 from streamd.calls.registry import Calls
+from streamd.ingress.batching import next_burst
 from streamd.ingress.kinesis import Kinesis
 from streamd.ingress.leg import MOST_BACKLOG_S, Leg
 from streamd.wire.contact import Contact, Interrupted
@@ -53,6 +54,8 @@ class Contacts:
         if reader and not reader.leg.is_over and reader.source == _source(request):
             if request.speaker_id:
                 self._calls.claim(call_id, request.speaker_id, request.false_accept, actor)
+            elif request.false_accept:
+                self._calls.get(call_id).demand(request.false_accept)
             return reader.answer()
         if reader:
             reader.stop()
@@ -127,19 +130,25 @@ class _Reader:
     async def _read_connection(self) -> None:
         assert self.leg.call
         try:
-            async with self._kinesis.media(self._arn, self._contact.last_fragment) as body:
-                self._has_news.set()
-                while not self.leg.is_over and (data := await body.readany()):
-                    self._take(self._contact.push(data))
+            async with aclosing(
+                self._kinesis.media(self._arn, self._contact.last_fragment)
+            ) as body:
+                async for data in body:
+                    self._has_news.set()
+                    await self._take(self._contact.push(data))
                     await self.leg.call.catch_up(MOST_BACKLOG_S)
+                    if self.leg.is_over:
+                        return
             self._trouble = ""
         except Interrupted as error:
             self._trouble = str(error)
             log.debug("Amazon Connect, call %r: %s", self.leg.call.latest.call_id, error)
-        self._take(self._contact.end_connection(is_whole=not self._trouble))
+        await self._take(self._contact.end_connection(is_whole=not self._trouble))
 
-    def _take(self, events: Iterable[Event]) -> None:
-        for event in events:
+    async def _take(self, events: Iterable[Event]) -> None:
+        for index, event in enumerate(events):
+            if not index:
+                await next_burst()
             self.leg.take([event])
             if isinstance(event, Sound):
                 self._heard_at = time.monotonic()

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from streamd.calls.live_call import LiveCall
 
 _SLOT_S = 0.03  # wake-ups are rounded to this, since streams that are read together cost much less
+_BURST_SLOTS = 4  # as many calls then share a slot as when they come in packets
 _PACKET_S = 0.02  # the usual length of a packet
 _BURST_S = 0.5  # of audio that even a real-time sender may deliver early
 _UNSCORED_PAUSE_S = 0.2  # for a stream that feeds no call
@@ -31,11 +32,21 @@ def pause_until_next_batch(
         return False
     pause()
     # On average the last packet came half a packet ago, so the wait is that much shorter.
-    slot = math.ceil((now + max(wait_s - _PACKET_S / 2, _PACKET_S / 2)) / _SLOT_S)
-    if slot not in _resumes_by_slot:
-        asyncio.get_running_loop().call_later(slot * _SLOT_S - now, _resume_slot, slot)
-    _resumes_by_slot.setdefault(slot, []).append(resume)
+    _resume_in(math.ceil((now + max(wait_s - _PACKET_S / 2, _PACKET_S / 2)) / _SLOT_S), resume)
     return True
+
+
+async def next_burst() -> None:
+    """For audio that comes a second at a time: waits a moment, to be scored with other calls'."""
+    is_due = asyncio.Event()
+    _resume_in(math.ceil(time.monotonic() / _SLOT_S / _BURST_SLOTS) * _BURST_SLOTS, is_due.set)
+    await is_due.wait()
+
+
+def _resume_in(slot: int, resume: Callable[[], object]) -> None:
+    if slot not in _resumes_by_slot:
+        asyncio.get_running_loop().call_later(slot * _SLOT_S - time.monotonic(), _resume_slot, slot)
+    _resumes_by_slot.setdefault(slot, []).append(resume)
 
 
 def _resume_slot(slot: int) -> None:

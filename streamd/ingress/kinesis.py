@@ -6,9 +6,8 @@ since boto3 would hold a thread for each call, and gives no bytes until it has a
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
 
 import aiohttp
 
@@ -35,6 +34,8 @@ class Kinesis:
             retries={"total_max_attempts": 1},  # whoever reads tries again
             max_pool_connections=_THREADS,
         )
+        self._urls: dict[str, str] = {}
+        """By ARN, for as long as they work. Asking for one counts against the account's quota."""
         self._threads = ThreadPoolExecutor(_THREADS, "aws")
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -46,40 +47,52 @@ class Kinesis:
         self._threads.shutdown(wait=False, cancel_futures=True)
         await self._http.close()
 
-    @asynccontextmanager
-    async def media(self, arn: str, after: str | None) -> AsyncIterator[aiohttp.StreamReader]:
-        """The fragments after one, or else from now. `Interrupted` means: try again."""
+    async def media(self, arn: str, after: str | None) -> AsyncGenerator[bytes, None]:
+        """The fragments after one, or else from now. Empty bytes first say that Kinesis agrees.
+
+        After `Interrupted` another try may succeed, and after any other error none can.
+        """
         start = {"StartSelectorType": "NOW"}
         if after:
             start = {"StartSelectorType": "FRAGMENT_NUMBER", "AfterFragmentNumber": after}
         body = json.dumps({"StreamARN": arn, "StartSelector": start}).encode()
-        loop = asyncio.get_running_loop()
-        url, headers = await loop.run_in_executor(self._threads, self._prepare, arn, body)
+        known, loop = self._urls.pop(arn, None), asyncio.get_running_loop()
+        url, headers = await loop.run_in_executor(self._threads, self._prepare, arn, known, body)
         try:
             async with self._http.post(url, data=body, headers=headers, allow_redirects=False) as r:
                 if r.status != 200:
                     name = r.headers.get("x-amzn-ErrorType") or r.headers.get("x-amz-ErrorType", "")
                     said = (await r.content.read(_MOST_ERROR_BYTES)).decode(errors="replace")
                     raise _refusal(r.status, f"{name.partition(':')[0]} {said}")
-                yield r.content
+                self._urls[arn] = url
+                yield b""
+                try:
+                    async for data in r.content.iter_any():
+                        yield data
+                except aiohttp.ClientPayloadError:
+                    # aiohttp raises before it has given all that came. If every connection is cut
+                    # off that soon, no fragment would ever be read.
+                    yield r.content._read_nowait(-1)
+                    raise
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:
             raise Interrupted(f"the connection to Kinesis failed: {type(error).__name__}") from None
 
-    def _prepare(self, arn: str, body: bytes) -> tuple[str, dict[str, str]]:
+    def _prepare(self, arn: str, url: str | None, body: bytes) -> tuple[str, dict[str, str]]:
         """GetMedia's URL and signed headers."""
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
         from botocore.exceptions import BotoCoreError, ClientError
 
         try:
-            found = self._client.get_data_endpoint(StreamARN=arn, APIName="GET_MEDIA")
+            if not url:
+                found = self._client.get_data_endpoint(StreamARN=arn, APIName="GET_MEDIA")
+                url = f"{found['DataEndpoint'].rstrip('/')}/getMedia"
             credentials = self._credentials.get_frozen_credentials()
         except ClientError as error:
-            said = " ".join(error.response["Error"].get(key, "") for key in ("Code", "Message"))
+            said = " ".join(error.response["Error"].get(key) or "" for key in ("Code", "Message"))
             raise _refusal(error.response["ResponseMetadata"]["HTTPStatusCode"], said) from None
         except BotoCoreError as error:
             raise Interrupted(str(error)) from None
-        url = f"{found['DataEndpoint'].rstrip('/')}/getMedia"
         request = AWSRequest("POST", url, {"Content-Type": "application/json"}, body)
         SigV4Auth(credentials, "kinesisvideo", self._region).add_auth(request)
         return url, dict(request.headers)

@@ -15,7 +15,7 @@ from streamd.host import aws
 from streamd_pipeline.units import Pcm
 
 # A bucket's name becomes part of a host's name, so nothing else may pass for one.
-_URI = re.compile(r"(?i:s3)://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])/([^\x00]{1,1024})")
+_URI = re.compile(r"(?i:s3)://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])/([^\x00\ud800-\udfff]{1,1024})")
 _MOST_BYTES = 256 << 20
 _OBJECT_ERRORS = "NoSuchKey", "NoSuchBucket", "AccessDenied", "InvalidObjectState", "404", "403"
 

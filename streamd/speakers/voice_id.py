@@ -93,7 +93,7 @@ _FRAUDSTERS = _Kind(
 def is_batch(source: Path) -> bool:
     """By its name or its first character, in any of JSON's encodings."""
     if not source.is_file():
-        return False
+        return source.suffix.lower() == ".json" and not source.is_dir()
     with source.open("rb") as file:
         start = file.read(1000).lstrip(b"\xef\xbb\xbf\xfe\xff\x00 \t\r\n")
     return source.suffix.lower() == ".json" or start.startswith(b"{")
@@ -189,7 +189,8 @@ class _Import:
             self._counts[f"already_{kind.counted_as}"] += 1
         else:
             code = 409 if outcome.code in ("opted_out", "conflict") else 400
-            self._errors.append(row | {"ErrorCode": code, "ErrorMessage": str(outcome)})
+            message = str(outcome).replace("--channel counts from 1", "ChannelId names channel 2")
+            self._errors.append(row | {"ErrorCode": code, "ErrorMessage": message})
             self._counts[outcome.code] += 1
             return
         row |= dict.fromkeys(kind.ids, name) | {kind.status: status}

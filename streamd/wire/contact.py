@@ -39,7 +39,7 @@ class _Track:
             if len(block.data) % 2:
                 raise Malformed("a block of 16-bit audio has an odd length")
             at = _samples(block)
-            if self.due is None or abs(at - self.due) > _SLACK_SAMPLES:
+            if self.due is None or not -_BREAK_SAMPLES <= at - self.due <= _SLACK_SAMPLES:
                 runs.append((at, []))
                 self.due = at
             elif not runs:
@@ -79,15 +79,15 @@ class Contact:
         if ERROR_TAG in tags:
             raise Interrupted(f"Kinesis reported {tags[ERROR_TAG][:100]!r}")
         self._marks_ends |= LAST_TAG in tags
-        if not fragment.tracks or (
-            number and (len(number), number) <= (len(self._done), self._done)
-        ):
-            return
-        self._done = number or self._done
         blocks, due = fragment.tracks.get(_CALLER, []), self._caller.due
-        is_break = (
-            bool(blocks) and due is not None and abs(_samples(blocks[0]) - due) > _BREAK_SAMPLES
-        )
+        step = _samples(blocks[0]) - due if blocks and due is not None else 0
+        if number:
+            is_repeat = (len(number), number) <= (len(self._done), self._done)
+        else:
+            is_repeat = step < -_SLACK_SAMPLES
+        if is_repeat or not fragment.tracks:
+            return
+        self._done, is_break = number or self._done, abs(step) > _BREAK_SAMPLES
         if named := tags.get("ContactId"):
             self._id = self._id or named
             self._is_ours, self._is_tagged = named == self._id, True

@@ -45,7 +45,7 @@ _LONGEST_STREAM = 1 << 26  # packets, which is about two weeks
 class Crypto:
     """An a=crypto line."""
 
-    tag: str
+    tag: str = field(compare=False)
     suite: str
     key: bytes = field(repr=False)
     id_bytes: int = 0
@@ -93,7 +93,7 @@ class Decrypter:
 
     def rekey(self, crypto: Crypto) -> None:
         """Senders differ on whether the count of packets starts again, so both are tried."""
-        if (crypto.key, crypto.suite) != (self._crypto.key, self._crypto.suite):
+        if crypto != self._crypto:
             self._next = [_Context(crypto, crypto.session())]
             if 0 < self._index < _LONGEST_STREAM:
                 self._next.append(_Context(crypto, self._wound_on(crypto)))

@@ -72,6 +72,8 @@ def test_asterisk_in_json_and_with_a_format_that_is_not_taken():
         Sound(RAMP.tobytes()),
         Closed(),
     ]
+    early = ["MEDIA_START connection_id:a optimal_frame_size:320", RAMP.tobytes()]
+    assert audio(drive_websocket(early, "/asterisk?call_id=c&sampleRate=8k")) == RAMP.tobytes()
     for first, cause in ((json.dumps(start | {"format": "opus"}), "'opus'"), (b"\0", "must start")):
         with pytest.raises(Malformed, match=cause):
             list(drive_websocket([first], "/asterisk"))
@@ -178,6 +180,11 @@ def test_a_fragment_that_names_nobody_counts_only_if_it_follows_on():
     events = list(drive_contact(sent, "c"))
     assert kinds(events) == [Sound, Sound, NewSource, Gap, Sound]
     assert events[3] == Gap(8 * 9000)
+
+
+def test_a_fragment_with_no_number_is_not_heard_again():
+    sent = [part.replace(b"_NUMBER", b"_NOTHIN") for part in fragments(RAMP, "c", samples=2048)]
+    assert audio(drive_contact(sent * 2)) == RAMP.tobytes()
 
 
 def test_an_agents_track_that_starts_late_is_placed_by_its_time():

@@ -24,12 +24,14 @@ class AsteriskStream(RawStream):
         variables = start.get("channel_variables")
         given = (variables if isinstance(variables, dict) else {}) | self.handshake.query
         require_one_party(given, by_default=True)
-        name = text_of(start, "format")
+        call, name = opened(given, text_of(start, "channel_id")), text_of(start, "format")
+        if not name and (rate := text_of(given, "sampleRate")):  # early releases name no format
+            return call, Format.parse(f"SLIN/{rate.replace('k', '000')}")
         if name not in _FORMATS:
             raise Malformed(
                 f"the format {name[:20]!r} is not ulaw, alaw, g722 or slin; dial c(slin)"
             )
-        return opened(given, text_of(start, "channel_id")), _FORMATS[name]
+        return call, _FORMATS[name]
 
 
 def _words(frame: Frame) -> dict[str, Any]:
