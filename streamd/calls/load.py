@@ -16,6 +16,8 @@ _KEPT_EACH_TICK = 0.975  # about ten seconds are remembered
 _GUESS_WEIGHT_S = 200.0
 """Until this much audio has been measured, the guess below counts for more."""
 _GUESSES_S = {"accurate": 0.002, "embedded": 0.0007, "main": 0.0002}
+_OPENING_S = 5
+"""The cost of starting a call is spread over this much audio, which is guessed until it comes."""
 
 
 @dataclass
@@ -23,10 +25,12 @@ class _Cost:
     guess_s: float
     busy_s: float = 0
     audio_s: float = 0
+    starts: float = 0
 
     @property
     def per_s(self) -> float:
-        return (self.busy_s + self.guess_s * _GUESS_WEIGHT_S) / (self.audio_s + _GUESS_WEIGHT_S)
+        guessed_s = _GUESS_WEIGHT_S + max(0, self.starts * _OPENING_S - self.audio_s)
+        return (self.busy_s + self.guess_s * guessed_s) / (self.audio_s + guessed_s)
 
 
 class Load:
@@ -55,6 +59,11 @@ class Load:
         cheaper = len(profiles) - 1
         return profiles[min(cheaper, 1 + int(past * cheaper)) if past > 0 else 0]
 
+    def note_start(self, profile: str) -> None:
+        self.calls[profile] += 1
+        self._cost(profile).starts += 1
+        self._main.starts += 1
+
     def note(self, profile: str, busy_s: float, audio_s: float) -> None:
         cost = self._cost(profile)
         cost.busy_s += busy_s
@@ -67,6 +76,7 @@ class Load:
         for cost in self._costs.values():
             cost.busy_s *= _KEPT_EACH_TICK
             cost.audio_s *= _KEPT_EACH_TICK
+            cost.starts *= _KEPT_EACH_TICK
 
     def _cost(self, name: str) -> _Cost:
         if name not in self._costs:

@@ -114,7 +114,7 @@ class Calls:
         context.history = context.history or CallHistory(live.latest, model, context.actor)
         live.on_event = partial(self._recorder.note, context.history)
         self._by_worker[worker] += 1
-        self.load.calls[profile.name] += 1
+        self.load.note_start(profile.name)
         self.metrics.calls_started.labels(profile.name).inc()
         live.closed.add_done_callback(lambda _: self._forget(live))
         if context.speaker_id:

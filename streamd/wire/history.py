@@ -1,6 +1,6 @@
 """What replies tell about calls that were recorded. docs/records.md is the reference."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 import msgspec
@@ -10,6 +10,7 @@ from streamd.wire.events import DecisionEvent, Summary
 
 Outcome = Literal["accept", "reject", "undecided", "cut_off", "in_progress"]
 
+_LATEST = datetime(4000, 1, 1, tzinfo=UTC).timestamp()  # a day later can still be written
 CUT_OFF = "cut_off"
 """The `ended_by` of a call whose daemon died."""
 INTERRUPTIONS = (CUT_OFF, "shutdown", "error", "overloaded")
@@ -133,7 +134,7 @@ def seconds_of(text: str) -> float:
     """Since 1970. A time with no zone is in UTC."""
     try:
         moment = datetime.fromisoformat(text.strip())
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return min(_LATEST, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
     except (ValueError, OverflowError):
         message = f"{text!r} is not a time such as 2027-01-31 or 2027-01-31T09:30+01:00"
         raise StreamdError(message) from None
@@ -142,7 +143,7 @@ def seconds_of(text: str) -> float:
 def span_of(since: str | None, until: str | None) -> tuple[float, float]:
     """The first moment in a span, and the first after it. A date as `until` includes that day."""
     start = seconds_of(since) if since else 0.0
-    end = seconds_of(until or date.max.isoformat())
+    end = seconds_of(until) if until else _LATEST
     if until and len(until.strip()) <= len("2027-01-31"):
         end += timedelta(days=1).total_seconds()
     if end <= start:

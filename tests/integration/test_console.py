@@ -324,6 +324,16 @@ def test_a_daemon_that_freezes_dies_or_stops_leaves_no_accept(page, home):
         expect(row_of(page, "stopped")).to_contain_text("cut off")
 
 
+def test_five_hundred_calls_may_start_at_once(page, site):
+    sign_in(page, site)
+    with Client(site.folder) as client:
+        for number in range(500):
+            client.start(f"call-{number}")
+        expect(page.locator("#counts")).to_contain_text("500 undecided")
+        page.set_viewport_size(PHONE)
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
 def test_the_web_demo(page, monkeypatch):
     monkeypatch.setenv("BROWSER", "true")
     command = [sys.executable, "-m", "streamd", "demo", "--web"]

@@ -206,6 +206,14 @@ def test_calls_step_down_under_load_and_back_up():
     assert load.choose(ladder[:1]).name == "accurate"
 
 
+def test_a_burst_of_starts_is_neither_taken_for_dear_audio_nor_for_free_calls():
+    load, profile = Load(workers=1, cores=2), ProfileInfo("embedded", "", [])
+    while load.choose([profile]):
+        load.note_start(profile.name)
+        load.note(profile.name, busy_s=0.002, audio_s=0)
+    assert 700 < load.calls[profile.name] < 900
+
+
 def test_the_ladder_holds_only_profiles_whose_limit_is_known(home):
     def ladder(**settings):
         return [profile.name for profile in load_ladder(Settings(**settings))]

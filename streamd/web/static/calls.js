@@ -38,10 +38,17 @@ export function callsPage() {
   const list = make("section.card", { id: "call-list" }, heading("Live calls", make("div.bar", { id: "counts" }, chips)), filter, table, empty, footer);
   const split = beside(list);
 
+  // Numbers change every second, and writing them is most of the work, so rows out of sight wait.
+  const sight = new IntersectionObserver(
+    (changes) => changes.forEach(({ target, isIntersecting }) => Object.assign(target, { isFar: !isIntersecting, version: null })),
+    { rootMargin: "50%" },
+  );
+
   function add(call) {
     const row = make("tr", { tabIndex: 0 }, COLUMNS.map((name) => make("td", { "data-name": name })));
     split.opens(row, { call: call.event.call_id });
     rows.set(call, row);
+    sight.observe(row);
     (hasEnded(call) ? ended : going).append(row);
     return row;
   }
@@ -57,9 +64,10 @@ export function callsPage() {
       row.hidden = !row.words.includes(wanted);
       return [make("span.why", {}, why), marks(flags)];
     });
+    Object.assign(row, { version: call.version, kind });
+    if (row.isFar) return;
     write(evidence, signed(event.llr));
     write(length, clock(event.audio_s));
-    Object.assign(row, { version: call.version, kind });
   }
 
   /** Rows move or go only while nobody is pointing at the table, and never with the focus. */
@@ -69,6 +77,7 @@ export function callsPage() {
       if (row === document.activeElement) continue;
       if (calls.get(call.event.call_id) !== call) {
         row.remove();
+        sight.unobserve(row);
         rows.delete(call);
       } else if (row.parentElement !== body) body[body === ended ? "prepend" : "append"](row);
     }
