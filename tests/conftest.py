@@ -10,9 +10,9 @@ from streamd.client import Client
 from streamd.demo.launch import launched
 from streamd.models import SHIPPED, load_profile, read_parts
 from streamd_pipeline.voiceprints.enrolment import enrol, enrolment_speech
-from support import short_folder, voice
+from support import FORGETFUL, short_folder, voice
 
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ |= {"OPENBLAS_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
 settings.register_profile("streamd", deadline=None, derandomize=True, max_examples=25)
 settings.load_profile("streamd")
 
@@ -70,8 +70,8 @@ def carlo(profile):
 
 @pytest.fixture(scope="session")
 def daemon():
-    """The state folder of a running daemon that knows Allison."""
-    with short_folder() as folder, launched(folder, valid_for_s=2, claim_wait_s=2):
+    """The state folder of a running daemon that knows Allison, and remembers no call."""
+    with short_folder() as folder, launched(folder, valid_for_s=2, claim_wait_s=2, **FORGETFUL):
         with Client(folder) as client:
             client.enroll("allison", voice("allison-enrol").tobytes())
         yield folder

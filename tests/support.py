@@ -29,6 +29,9 @@ ROOT = Path(__file__).parent.parent
 HOST = "127.0.0.1"
 SPEAKERS = ("allison-call", "june", "carlo", "ivrvoice")
 
+FORGETFUL = {"learn": False, "replay_check": False, "most_attempts": 0, "remember_voices_h": 0}
+"""Settings for tests that play the same few recordings again and again."""
+
 
 @cache
 def voice(name, start_s=0, end_s=None):

@@ -5,22 +5,30 @@ from dataclasses import replace
 
 import numpy as np
 
+from streamd_pipeline.decision.history import RECORDING, Digest, History
 from streamd_pipeline.decision.judge import Judge
-from streamd_pipeline.decision.state import Alarms, Decision, Policy, Reason, State
+from streamd_pipeline.decision.risks import Attempts, has_reported_risk
+from streamd_pipeline.decision.state import STILL_ACCEPTED, Alarms, Decision, Policy, Reason, State
 from streamd_pipeline.decision.thresholds import Thresholds
 from streamd_pipeline.evidence.gallery import Gallery
-from streamd_pipeline.evidence.replays import MESSAGE, Replays
+from streamd_pipeline.evidence.replays import MESSAGE
 from streamd_pipeline.evidence.weigher import Weigher
 from streamd_pipeline.frontend.alignment import follow, no_paths
 from streamd_pipeline.frontend.fingerprint import fingerprint_of, unpack
 from streamd_pipeline.frontend.legs import Legs
 from streamd_pipeline.profile import Profile
-from streamd_pipeline.scoring.claim import Claim, Voiceprint
+from streamd_pipeline.scoring.claim import Voiceprint
 from streamd_pipeline.scoring.extractor import Extractor, Tick, extract
 from streamd_pipeline.scoring.speech import SpeechBlock
 from streamd_pipeline.units import SAMPLE_RATE, TICK_SAMPLES, Pcm, seconds
+from streamd_pipeline.voiceprints.digest import digest_of
 from streamd_pipeline.voiceprints.enrolment import voiceprint_of
-from streamd_pipeline.voiceprints.watchlist import Watch, Watchlist
+from streamd_pipeline.voiceprints.fraud import FraudChecks
+from streamd_pipeline.voiceprints.learning import taught
+from streamd_pipeline.voiceprints.strangers import Strangers, id_of
+from streamd_pipeline.voiceprints.watchlist import Watchlist
+
+_NO_HISTORY = History()
 
 
 class Call:
@@ -32,9 +40,8 @@ class Call:
             profile.extractor(policy.speech_gate, is_call=True),
             Weigher(profile),
         )
-        self._judge = Judge(Thresholds.of(profile.parts["thresholds"], policy), profile.tuning)
-        self._watch = Watch(self._weigher.tracker)
-        self._replays = Replays(self._weigher, profile.tuning)
+        self._judge = Judge(profile.thresholds(policy), profile.tuning)
+        self._fraud, self._chance = FraudChecks(self._weigher, profile.tuning), policy.false_accept
         self._without_voiceprint: Reason | None = Reason.NO_CLAIM
         self._held = self._ever_rejected = False
         self._samples = self._speech_samples = self._quiet_samples = self._reported_at = 0
@@ -58,27 +65,29 @@ class Call:
     @property
     def state(self) -> State:
         judge, (decision, reason) = self._judge, self._verdict
-        is_replay = self._replays.is_found
+        # With the ratio, a locked account's voiceprint could still be probed.
+        is_hidden = self._fraud.replays.is_found or self._fraud.attempts.are_too_many
         fault = self._fault if reason is Reason.UNUSABLE_AUDIO else None
         return State(
             audio_s=seconds(self._samples),
             speech_s=seconds(min(self._speech_samples, self._samples)),
             decision=decision,
             reason=reason,
-            llr=judge.evidence.llr if judge.evidence and not is_replay else 0.0,
+            llr=judge.evidence.llr if judge.evidence and not is_hidden else 0.0,
             false_accept=self._policy.false_accept,
             alarms=Alarms(
                 self._ever_rejected,
                 judge.speaker_changes,
                 self._weigher.spent_looks,
-                self._watch.hit,
-                (Reason.REPLAY.value,) if is_replay else (),
+                self._fraud.watch.hit,
+                self._fraud.risks,
             ),
             holder=judge.evidence.holder
             if judge.evidence and decision is Decision.ACCEPT
             else None,
             speaker_changed_s=self._speaker_changed_s,
             fault=MESSAGE if reason is Reason.REPLAY else fault,
+            calibration=self._profile.calibration,
             first_accept_s=self._first_accept_s,
             accepted_s=seconds(self._spent[Decision.ACCEPT]),
             rejected_s=seconds(self._spent[Decision.REJECT]),
@@ -86,10 +95,10 @@ class Call:
 
     def inherit(self, alarms: Alarms) -> None:
         """Goes on from an earlier stream of the same call."""
-        self._ever_rejected, self._watch.hit = alarms.ever_rejected, alarms.watchlist_hit
+        self._ever_rejected = alarms.ever_rejected
         self._judge.speaker_changes = alarms.speaker_changes
         self._weigher.earlier_looks = alarms.looks
-        self._replays.is_found |= Reason.REPLAY in alarms.risks
+        self._fraud.inherit(alarms)
 
     def claim(
         self,
@@ -97,6 +106,7 @@ class Call:
         holders: Mapping[str, Voiceprint] = {},
         own_agents: Collection[str] = (),
         recordings: Sequence[bytes] = (),
+        history: History = _NO_HISTORY,
     ) -> State:
         """A reason says why there is no voiceprint of the speaker who is claimed.
 
@@ -104,14 +114,22 @@ class Call:
         names the agents whose own account it is. `recordings` are the account's fingerprints, and
         a damaged one raises ValueError before anything has changed.
         """
-        self._replays.look_for(unpack(recordings))
         voiceprints: dict[str | None, Voiceprint] = dict(holders.items())
         if not isinstance(voiceprint, Reason):
             voiceprints[None] = voiceprint
+        enrolled = [
+            bytes(v[RECORDING]["fingerprint"]) for v in voiceprints.values() if RECORDING in v
+        ]
+        heard = [*enrolled, *recordings, *history.recordings] if self._policy.replay_check else []
+        self._fraud.replays.look_for(unpack(heard))
+        self._fraud.claim(history.speaker_id, history.attempts)
         self._without_voiceprint = (
             voiceprint if isinstance(voiceprint, Reason) and not holders else None
         )
-        claims = {name: Claim(self._profile.scorers, v) for name, v in voiceprints.items()}
+        claims = {
+            name: self._profile.claim(taught(own, history.lessons.get(name, ())))
+            for name, own in voiceprints.items()
+        }
         self._weigher.claim(claims, frozenset(own_agents))
         self._judge.start_claim()
         self._decide()
@@ -119,18 +137,42 @@ class Call:
 
     def add_recordings(self, recordings: Sequence[bytes]) -> State | None:
         """More fingerprints of the claimed account. They apply to what has been said, too."""
-        self._replays.look_also_for(unpack(recordings))
+        self._fraud.replays.look_also_for(unpack(recordings))
         self._decide()
         return self._report() if self._present_verdict() != self._verdict else None
 
     def fingerprint(self) -> bytes:
         """Of the first 60 s and the latest 30 s that the claimed person may have said, if any."""
-        return self._replays.fingerprint()
+        return self._fraud.replays.fingerprint()
+
+    def digest(self) -> Digest | None:
+        """What may be remembered of the caller so far. None without a voiceprint to judge by."""
+        if self._without_voiceprint:
+            return None
+        state, link = self.state, self._fraud.links.hit
+        is_accepted = self._first_accept_s is not None and state.reason in STILL_ACCEPTED
+        digest = digest_of(self._profile, self._weigher, state, is_accepted)
+        fingerprint = b"" if self._fraud.replays.is_found else self.fingerprint()
+        return replace(digest, link=link and id_of(link), fingerprint=fingerprint)
+
+    def set_attempts(self, attempts: Attempts) -> State:
+        """Other calls on the account have failed since the claim, or have been cleared."""
+        self._fraud.attempts = attempts
+        self._decide()
+        return self._report()
+
+    def add_risk(self, name: str) -> State:
+        """What another system has found. The call is not accepted from now on."""
+        self._fraud.given_risks = tuple(dict.fromkeys([*self._fraud.given_risks, name]))
+        return self._report()
+
+    def set_strangers(self, strangers: Strangers) -> None:
+        self._fraud.follow(strangers)
 
     def watch(self, watchlist: Watchlist) -> State | None:
         """A new or changed list applies to what the caller has already said."""
-        self._watch.follow(watchlist)
-        self._watch.check(self._weigher.floor.caller)
+        self._fraud.watch.follow(watchlist)
+        self._fraud.watch.check(self._weigher.floor.caller)
         return self._report() if self._present_verdict() != self._verdict else None
 
     def set_agents(self, agents: Gallery) -> State | None:
@@ -143,7 +185,6 @@ class Call:
         """Raises the level for the rest of the call. An accept has to meet it, or is withdrawn."""
         if false_accept < self._policy.false_accept:
             self._policy = replace(self._policy, false_accept=false_accept)
-            self._judge.demand(Thresholds.of(self._profile.parts["thresholds"], self._policy))
             self._decide()
         return self._report()
 
@@ -180,8 +221,8 @@ class Call:
             self._weigher.add(block, block.start_s + seconds(self._skipped_samples))
             if floor.speaking is floor.caller:
                 self._quiet_samples = 0
+            self._fraud.check_voice()
             self._decide()
-            self._watch.check(floor.caller)
             if self.on_speech:
                 self.on_speech(block)
         is_due = self._samples - self._reported_at > SAMPLE_RATE - TICK_SAMPLES
@@ -221,16 +262,19 @@ class Call:
     def finish(self) -> State:
         self.hear(self._extractor.flush())
         self._weigher.finish()
+        self._fraud.check_voice(now=True)
         self._decide()
-        self._watch.check(self._weigher.floor.caller, now=True)
         return self._report()
 
     def _decide(self) -> None:
         floor, changes = self._weigher.floor, self._judge.speaker_changes
+        if (chance := self._fraud.chance(self._policy.false_accept)) != self._chance:
+            self._chance = chance
+            self._judge.demand(self._profile.thresholds(replace(self._policy, false_accept=chance)))
         self._judge.judge(floor.caller.number if floor.caller else None, self._weigher.evidence)
         if floor.caller and self._judge.speaker_changes > changes:
             self._speaker_changed_s = floor.caller.since_s
-        self._replays.check(is_accepted=self._judge.decision is Decision.ACCEPT)
+        self._fraud.replays.check(is_accepted=self._judge.decision is Decision.ACCEPT)
 
     def _audible(self, pcm: Pcm) -> Pcm:
         return np.zeros_like(pcm) if self._held else pcm
@@ -253,27 +297,31 @@ class Call:
         return None if fault is None else fault.message
 
     def _present_verdict(self) -> tuple[Decision, Reason]:
-        decision = self._judge.decision
-        if self._watch.hit:
+        decision, fraud = self._judge.decision, self._fraud
+        if fraud.watch.hit:
             return Decision.REJECT, Reason.WATCHLIST
-        if self._replays.is_found:
+        if fraud.replays.is_found:
             return Decision.REJECT, Reason.REPLAY
         if self._without_voiceprint:
             return Decision.UNDECIDED, self._without_voiceprint
+        if fraud.attempts.are_too_many:
+            return Decision.UNDECIDED, Reason.TOO_MANY_ATTEMPTS
+        if decision is not Decision.REJECT and has_reported_risk(fraud.given_risks):
+            return Decision.UNDECIDED, Reason.RISK
         if decision is not Decision.REJECT and self._held:
             return Decision.UNDECIDED, Reason.ON_HOLD
         if decision is Decision.UNDECIDED and self._fault:
             return Decision.UNDECIDED, Reason.UNUSABLE_AUDIO
         if decision is Decision.ACCEPT and self._weigher.floor.is_interrupted:
             return Decision.UNDECIDED, Reason.STALE
-        is_suspect = self._watch.suspects or self._replays.suspects
-        if decision is Decision.ACCEPT and (self._weigher.floor.in_doubt or is_suspect):
+        if decision is Decision.ACCEPT and (self._weigher.floor.in_doubt or fraud.suspects):
             return Decision.UNDECIDED, Reason.INCONCLUSIVE
         return decision, self._judge.reason
 
     def _report(self) -> State:
         if self._judge.decision is Decision.ACCEPT and self._verdict[0] is not Decision.ACCEPT:
-            self._watch.check(self._weigher.floor.caller, now=True)
+            self._fraud.check_voice(now=True)
+            self._decide()
         self._verdict, self._reported_at = self._present_verdict(), self._samples
         self._ever_rejected |= self._verdict[0] is Decision.REJECT
         if self._verdict[0] is Decision.ACCEPT and self._first_accept_s is None:

@@ -1,11 +1,16 @@
 """A profile: the models that every call shares, with their calibration."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
+from streamd_pipeline.decision.state import Policy
+from streamd_pipeline.decision.thresholds import Thresholds, level
 from streamd_pipeline.frontend.detector import Detector
 from streamd_pipeline.scoring.backend import Backend
+from streamd_pipeline.scoring.claim import Claim, Voiceprint
 from streamd_pipeline.scoring.extractor import Extractor
 from streamd_pipeline.scoring.fusion import Fusion
 from streamd_pipeline.scoring.gmm import Gmm
@@ -13,6 +18,7 @@ from streamd_pipeline.scoring.matching import Matcher
 from streamd_pipeline.scoring.networks import Embedder
 from streamd_pipeline.scoring.residual import WithResidual
 from streamd_pipeline.scoring.scorer import Scorer, fingerprint
+from streamd_pipeline.scoring.site import Site
 from streamd_pipeline.scoring.thevenaz import Thevenaz
 from streamd_pipeline.tuning import Tuning
 from streamd_pipeline.units import Arrays
@@ -32,6 +38,32 @@ class Profile:
     detector: Detector
     networks: Mapping[str, Embedder]
     """By name, in the profiles that have any."""
+    site: Site = field(default_factory=Site)
+
+    def at(self, site: Site) -> Self:
+        """The same at a site. The two share their pieces, so this is quick."""
+        _ = self.scorers, self.matcher, self.version
+        object.__setattr__(twin := copy(self), "site", site)
+        return twin
+
+    def claim(self, voiceprint: Voiceprint) -> Claim:
+        scorers = dict(self.scorers)
+        for name, cohort in self.site.cohorts.items():
+            if isinstance(network := scorers[name], Embedder):
+                scorers[name] = network.using(network.backend, cohort)
+        return Claim(scorers, voiceprint, self.site.offset_nats)
+
+    def accept_level(self, share: float) -> float:
+        """The threshold that this share of impostors' calls pass."""
+        return level(self.parts["thresholds"]["accept"], share) + self.site.accept_nats
+
+    def thresholds(self, policy: Policy) -> Thresholds:
+        usual = Thresholds.of(self.parts["thresholds"], policy)
+        return replace(usual, accept=self.accept_level(policy.false_accept))
+
+    @property
+    def calibration(self) -> str:
+        return self.site.named(self.version)
 
     @cached_property
     def scorers(self) -> Mapping[str, Scorer]:

@@ -79,7 +79,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     webhook_url: Annotated[str, _matching(r"https?://\S+", "an http:// or https:// URL")] = ""
     webhook_secret: _Secret = ""
     learn: _Switch = True
-    most_attempts: Annotated[int, _between(2, 1000, "a whole number")] = 10
+    replay_check: _Switch = True
+    most_attempts: Annotated[int, _between(0, 1000, "a whole number")] = 10
     remember_voices_h: Annotated[float, _between(0, 720, "hours")] = 72.0
     shared_folder: _Path = ""
     control_tcp: _Address = ""
@@ -131,7 +132,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.false_accept, self.false_reject, self.stale_after_s, self.speech_gate)
+        return Policy(
+            self.false_accept,
+            self.false_reject,
+            self.stale_after_s,
+            self.speech_gate,
+            self.replay_check,
+        )
 
 
 _KEYWORD_SETTINGS = (

@@ -15,12 +15,13 @@ from streamd.calls.live_call import LiveCall
 from streamd.calls.recorder import Recorder
 from streamd.calls.registry import Calls
 from streamd.calls.workers import Workers
-from streamd.speakers.records import STILL_ACCEPTED, erases, person_of
+from streamd.speakers.records import erases, person_of
 from streamd.store.rights import AuditEvent
 from streamd.wire.events import DecisionEvent, EnrolmentEvent, timestamp
 from streamd.wire.requests import OK, Delete, Enroll, OptOut, Reply
 from streamd.wire.webhooks import about_enrolment
 from streamd.worker.messages import AnswerRequest
+from streamd_pipeline.decision.state import STILL_ACCEPTED
 from streamd_pipeline.units import SAMPLE_RATE
 
 log = logging.getLogger(__name__)

@@ -19,6 +19,8 @@ from streamd.wire.events import DecisionEvent
 from streamd.wire.reporter import Reporter
 from streamd.worker import messages
 from streamd.worker.messages import Outcome, ProfileInfo
+from streamd_pipeline.decision.history import Digest, History
+from streamd_pipeline.decision.risks import Attempts
 from streamd_pipeline.decision.state import Alarms, Decision, Reason, State
 from streamd_pipeline.units import SAMPLE_RATE, TICK_SAMPLES
 
@@ -40,7 +42,9 @@ class Carryover(NamedTuple):
 
 
 class Observer(Protocol):
-    def announce(self, event: DecisionEvent) -> None: ...
+    def announce(self, call: "LiveCall", event: DecisionEvent) -> None: ...
+
+    def digested(self, call: "LiveCall", digest: Digest) -> None: ...
 
     def worked(self, call: "LiveCall", audio_s: float, busy_s: float, waited_s: float) -> None: ...
 
@@ -52,6 +56,8 @@ class _Claim:
     """What the worker is given to judge against. None while it is being looked up."""
     stored: SpeakerLookup | None = None
     """What the store was last seen to hold, if it has been read again since."""
+    attempts: Attempts = field(default_factory=Attempts)
+    """As the worker was last told."""
 
     @property
     def revoked_for(self) -> Reason | None:
@@ -100,6 +106,8 @@ class LiveCall:
         """A heap, by the value of `_scored_bytes` that each waits for."""
         self._last: _Step | None = None
         self._holders: set[str] = set()
+        self._risks: tuple[str, ...] = ()
+        """Those that the site has named."""
         self._is_open = False
         self._in_force: _Claim | None = None
         """The claim that the worker's latest state is about."""
@@ -207,12 +215,13 @@ class LiveCall:
             if before:
                 await before
             if previous and (previous.speaker_id, previous.found) == (speaker_id, found):
-                step.action = messages.Wait(0)
+                step.action, claim.attempts = messages.Wait(0), previous.attempts
             else:
                 step.action = messages.Claim(
-                    found.reason or found.parts, found.holders, found.own_agents
+                    found.reason or found.parts, found.holders, found.own_agents, found.history
                 )
-            claim.found = replace(found, parts={}, holders={})
+                claim.attempts = found.history.attempts
+            claim.found = replace(found, parts={}, holders={}, history=History())
             self._lookups.popleft()
             self._dispatch()
 
@@ -228,9 +237,29 @@ class LiveCall:
         before = self._permitted(self._state)
         for claim in self._claims():
             claim.stored = speakers.get(claim.speaker_id, claim.stored)
-        now = self._permitted(self._state)
-        if now != before and now.decision is Decision.UNDECIDED and not self.latest.final:
-            self._announce(self._reporter.event(now))
+        self._withdraw(before)
+
+    def add_risk(self, name: str) -> asyncio.Future[DecisionEvent]:
+        """An accept is withdrawn now, however far behind the worker is."""
+        before, self._risks = self._permitted(self._state), (*self._risks, name)
+        self._withdraw(before)
+        self._queue(_Step(messages.AddRisk(name), done=(done := _Done())))
+        return done
+
+    def set_attempts(self, speaker_id: str, attempts: Attempts) -> bool:
+        """False if it is too early, since the claim is still being looked up."""
+        claim = self._queued_claims[-1] if self._queued_claims else self._in_force
+        if not claim or not claim.found:
+            return False
+        if claim.speaker_id == speaker_id and claim.attempts != attempts and not self.ended_by:
+            claim.attempts = attempts
+            self._queue(_Step(messages.SetAttempts(attempts)))
+        return True
+
+    def sum_up(self) -> asyncio.Future[DecisionEvent]:
+        """Has the observer given a digest of the call so far."""
+        self._queue(_Step(messages.SumUp(), done=(done := _Done())))
+        return done
 
     def demand(self, false_accept: float) -> None:
         self._queue(_Step(messages.Demand(false_accept)))
@@ -285,7 +314,7 @@ class LiveCall:
         if not self.latest.final:
             log.error("call %r failed: %s", self.latest.call_id, cause)
             self.ended_by = ended_by
-            self._announce(self._reporter.failure(self._state, ended_by))
+            self._announce(self._reporter.failure(self._permitted(self._state), ended_by))
             self._close()
 
     def is_behind(self, seconds: float) -> bool:
@@ -307,11 +336,21 @@ class LiveCall:
         return [*filter(None, [self._in_force]), *self._queued_claims]
 
     def _permitted(self, state: State) -> State:
-        """The worker's state, less any verdict that rests on a revoked voiceprint."""
+        """The worker's state, less what a new risk or a revoked voiceprint has overtaken."""
+        if self._risks:
+            risks = tuple(dict.fromkeys((*state.alarms.risks, *self._risks)))
+            state = replace(state, alarms=replace(state.alarms, risks=risks))
+            if state.decision is Decision.ACCEPT:
+                state = replace(state, decision=Decision.UNDECIDED, reason=Reason.RISK)
         reason = self._in_force.revoked_for if self._in_force else None
         if not reason or state.reason is Reason.WATCHLIST:
             return state
         return replace(state, decision=Decision.UNDECIDED, reason=reason, llr=0.0, holder=None)
+
+    def _withdraw(self, before: State) -> None:
+        now = self._permitted(self._state)
+        if now != before and now.decision is Decision.UNDECIDED and not self.latest.final:
+            self._announce(self._reporter.event(now))
 
     def _after_audio(self, action: messages.Action) -> asyncio.Future[DecisionEvent]:
         """Queues an action behind all the audio so far, a part of a tick included."""
@@ -375,6 +414,8 @@ class LiveCall:
         waited_s = time.monotonic() - step.since
         self._observer.worked(self, step.audio_bytes / BYTES_PER_S, outcome.busy_s, waited_s)
         late = waited_s > self.latest.valid_for_s
+        if outcome.digest:
+            self._observer.digested(self, outcome.digest)
         for state in outcome.states:
             is_result, self._state = state is outcome.states[-1], state
             if is_result and step.claim:
@@ -405,10 +446,10 @@ class LiveCall:
         for steps in (self._at_work, self._steps):
             while steps:
                 self._finish(steps.popleft())
-        self.closed.set_result(Carryover(self._reporter.seq, self._state.alarms))
+        self.closed.set_result(Carryover(self._reporter.seq, self._permitted(self._state).alarms))
 
     def _announce(self, event: DecisionEvent) -> None:
         self.latest, self._published = event, time.monotonic()
         if self.on_event:
             self.on_event(event, self._state.alarms)
-        self._observer.announce(event)
+        self._observer.announce(self, event)

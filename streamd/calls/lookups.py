@@ -43,6 +43,7 @@ class Lookups:
         with suppress(StreamdError):  # a full disk can still be read
             await self.call_log.flush()
         await self.recorder.catch_up()
+        await self.calls.memory.catch_up()
 
     async def claimed(self, judged: Awaitable[DecisionEvent]) -> Reply:
         """The reply to a claim, with a warning if the id seems mistyped."""
@@ -60,6 +61,8 @@ class Lookups:
             await self.catch_up()
         elif isinstance(request, requests.HistoryRequest):
             await self.recorder.catch_up()
+        elif isinstance(request, requests.Show | requests.FraudGroups):
+            await self.calls.memory.catch_up()
         reply = await self.store.run_reading(partial(answer, self.store.records, request, actor))
         if entry := history.viewing(request, reply, actor):
             self.call_log.note(entry)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,6 +13,7 @@ from streamd.calls.async_store import AsyncStore
 from streamd.calls.enrolments import Enrolments
 from streamd.calls.lookups import Lookups
 from streamd.calls.registry import Calls
+from streamd.calls.site_sync import SiteSync
 from streamd.calls.store_sync import StoreSync
 from streamd.calls.voice_jobs import VoiceJobs
 from streamd.host.access import Sender
@@ -34,6 +36,7 @@ class Operations:
     calls: Calls
     store: AsyncStore
     sync: StoreSync
+    site: SiteSync
     lookups: Lookups
     jobs: VoiceJobs
     enrolments: Enrolments
@@ -78,6 +81,11 @@ class Operations:
                 return self.lookups.claimed(claimed) if claimed else OK
             case requests.Hold(call_id, held):
                 return _with_call(calls.get(call_id).hold(held, by="control"))
+            case requests.AddRisk(call_id, risk):
+                return _with_call(calls.add_risk(call_id, risk, actor))
+            case requests.Confirm(call_id):
+                live = calls.live.get(call_id)
+                return self._confirm(request, actor, live.sum_up() if live else None)
             case requests.End(call_id):
                 return _with_call(calls.get(call_id).end("end"))
             case requests.Lease():
@@ -120,6 +128,16 @@ class Operations:
         live = self.calls.live.get(claim.call_id)
         return await self.lookups.claimed(live.settled()) if live and not live.ended_by else OK
 
+    async def _confirm(
+        self, request: requests.Confirm, actor: str, summed_up: Awaitable[object] | None
+    ) -> Reply:
+        if summed_up:
+            await summed_up
+        await self.calls.memory.finish()
+        reply = await self.store.run_writing(partial(answer, self.store.records, request, actor))
+        await self.calls.memory.update()
+        return reply
+
     async def _reload(self) -> Reply:
         await self.reload()
         return OK
@@ -138,7 +156,7 @@ class Operations:
         is_storing = self.jobs.is_storing(request)
         if isinstance(request, requests.Delete):
             is_storing |= self.enrolments.is_enrolling(request)
-        if isinstance(request, requests.Export | requests.Delete):
+        if isinstance(request, requests.Export | requests.Delete | requests.Unlearn):
             await self.lookups.catch_up()
         change = partial(answer, self.store.records, request, actor, is_storing)
         reply = await self.store.run_writing(change)
@@ -149,6 +167,10 @@ class Operations:
                 refusal = StreamdError(f"{person_of(request)} has opted out", "opted_out")
                 self.enrolments.abandon(request, refusal)
         await self._put_in_force(request)
+        if isinstance(request, requests.Delete | requests.OptOut | requests.ForgetGroup):
+            with suppress(StreamdError):  # both are tried again
+                await self.calls.memory.update()
+                await self.site.update()
         return reply
 
     async def _put_in_force(self, request: Request) -> None:

@@ -23,14 +23,16 @@ from streamd.calls.workers import Workers
 from streamd.host.cores import cores
 from streamd.speakers.records import SpeakerLookup
 from streamd.store.person import Person
-from streamd.store.rights import is_tag
+from streamd.store.rights import AuditEvent, is_tag
 from streamd.wire.events import DecisionEvent
 from streamd.wire.reporter import Reporter
+from streamd_pipeline.decision.history import Digest
+from streamd_pipeline.decision.risks import OWN_RISKS
 from streamd_pipeline.decision.state import Alarms, Reason, State
 
 log = logging.getLogger(__name__)
 
-_MOST_EXPECTED = 100_000
+_MOST_EXPECTED, _MOST_RISKS = 100_000, 16
 _RETRY_S = 5  # for a voiceprint that could not be read
 
 
@@ -66,7 +68,7 @@ class Calls:
         metrics: Metrics,
         recorder: Recorder,
     ) -> None:
-        self._recorder = recorder
+        self._recorder, self.memory = recorder, loader.memory
         self.settings, self._workers, self._loader = settings, workers, loader
         self._call_log, self._feed, self.metrics = call_log, feed, metrics
         self.live: dict[str, LiveCall] = {}
@@ -147,6 +149,18 @@ class Calls:
         self._expect(call_id, context)
         return None
 
+    def add_risk(self, call_id: str, name: str, actor: str) -> asyncio.Future[DecisionEvent]:
+        live = self.get(call_id)
+        if name.casefold() in OWN_RISKS:
+            raise StreamdError(f"{name} is a risk that streamd finds itself; give another name")
+        if name in live.latest.risks:
+            return live.settled()
+        if len(live.latest.risks) >= _MOST_RISKS:
+            raise StreamdError(f"a call has at most {_MOST_RISKS} risks")
+        speaker_id = live.latest.speaker_id
+        self._call_log.note(AuditEvent("add_risk", actor, speaker_id, call_id, outcome=name))
+        return live.add_risk(name)
+
     def started(self, live: LiveCall) -> float:
         """When its first stream began, by the wall clock."""
         started = self._contexts[live].started
@@ -214,7 +228,11 @@ class Calls:
             live.fail("the daemon is stopping")
         await asyncio.sleep(0)
 
-    def announce(self, event: DecisionEvent) -> None:
+    def digested(self, call: LiveCall, digest: Digest) -> None:
+        self.memory.keep(call, digest)
+
+    def announce(self, call: LiveCall, event: DecisionEvent) -> None:
+        self.memory.note(call, self.started(call), event)
         if event.decision == "accept" and event.speaker_id:
             person = Person(event.speaker_id, event.holder)
             earlier = self._accepted.get(event.call_id, ())

@@ -10,13 +10,16 @@ from itertools import islice
 
 from streamd.base.errors import StreamdError
 from streamd.calls.async_store import AsyncStore
+from streamd.calls.call_memory import CallMemory
 from streamd.calls.workers import Workers
+from streamd.speakers.memory import Visit, recall
 from streamd.speakers.records import SpeakerLookup, is_from_call
 from streamd.store import voices
 from streamd.store.person import Person
 from streamd.store.vault import Transaction
 from streamd.store.voices import DamagedRow, Opened, Packed, Voice
 from streamd.worker.messages import Rebuild
+from streamd_pipeline.decision.history import RECORDING
 from streamd_pipeline.decision.state import Reason
 
 log = logging.getLogger(__name__)
@@ -27,6 +30,7 @@ _CHECKED_AT_ONCE, _CHECK_PAUSE_S = 10, 0.2  # about 15 MB a second, with kept sp
 class VoiceLoader:
     def __init__(self, store: AsyncStore, workers: Workers) -> None:
         self._store, self._workers = store, workers
+        self.memory = CallMemory(store, workers)
         self.damaged: set[int] = set()
         """The serials of the voices that are known to have a damaged row."""
         self.repaired = 0
@@ -41,11 +45,15 @@ class VoiceLoader:
             # For all its holders, or the caller would be rejected for not being one of the others.
             if any(is_from_call(voice, call_id, started) for voice in found.voices.values()):
                 return replace(found, reason=Reason.ENROLLED_THIS_CALL), {}
-            return found, {
-                h: voices.open_parts(t, voice, models) for h, voice in found.voices.items()
+            key = Visit(speaker_id, call_id, started).key
+            history = recall(t, self._store.records.settings, speaker_id, but=key)
+            return replace(found, history=history), {
+                holder: voices.open_parts(t, voice, [*models, RECORDING])
+                for holder, voice in found.voices.items()
             }
 
         try:
+            await self.memory.catch_up(speaker_id)
             found, opened = await self._store.read(read)
             return found if found.reason else await self._with_parts(found, opened, models)
         except Exception as error:
@@ -63,7 +71,7 @@ class VoiceLoader:
 
     async def rebuild_outdated(self) -> None:
         """Gives every voice the parts of the models in use."""
-        models, after = self._workers.models, 0
+        models, after = {*self._workers.models, RECORDING}, 0
         read = self._store.read
         while voice := await read(partial(voices.next_outdated, models=models, after=after)):
             after = voice.serial
@@ -98,7 +106,8 @@ class VoiceLoader:
         loaded, damage = {}, None
         for holder, voice in found.voices.items():
             try:
-                if len(parts := await self.complete(voice, opened[holder], models)) == len(models):
+                parts = await self.complete(voice, opened[holder], [*models, RECORDING])
+                if parts.keys() >= set(models):
                     loaded[holder] = parts
             except DamagedRow as error:
                 damage = error

@@ -13,13 +13,14 @@ from streamd.calls.worker_process import WorkerProcess
 from streamd.host.cores import cores
 from streamd.worker import messages
 from streamd.worker.messages import Packed, ProfileInfo
+from streamd_pipeline.scoring.site import Site
 
 log = logging.getLogger(__name__)
 
 TICKS_PER_S = 4
 _NOT_WORKING_S = 5
 
-ListUpdate = type[messages.UpdateWatchlist | messages.UpdateAgents]
+ListUpdate = type[messages.UpdateWatchlist | messages.UpdateAgents | messages.UpdateStrangers]
 """Stands for one of the lists that every call is held against."""
 
 
@@ -45,6 +46,7 @@ class Workers:
         self.on_death: Callable[[WorkerProcess], object] = lambda _: None
         self._loading = {WorkerProcess("scoring", self._lost) for _ in range(self.count)}
         self._listed: dict[ListUpdate, dict[str, Packed]] = {}
+        self.site = messages.UpdateSite("", Site())
         self._enrolling: WorkerProcess | None = None
         self._restarting: asyncio.Task[None] | None = None
 
@@ -100,6 +102,11 @@ class Workers:
         for worker in self.ready:
             worker.send(update(added, removed))
 
+    def update_site(self, site: messages.UpdateSite) -> None:
+        self.site = site
+        for worker in self.ready:
+            worker.send(site)
+
     async def refresh_search(self) -> None:
         if self._enrolling:
             await self._enrolling.ask(messages.RefreshSearch())
@@ -130,6 +137,7 @@ class Workers:
             settings, found = self._settings, await worker.ask(self._configuration())
         messages.check_same_models(self.profiles, found)
         self.profiles = found
+        worker.send(self.site)
         for update, listed in self._listed.items():
             worker.send(update(listed, ()))
         self._loading.discard(worker)

@@ -9,7 +9,7 @@ import sys
 import typer
 
 from streamd.base.errors import StreamdError
-from streamd.cli import calls, enrolment, history, models, operator, service, speakers
+from streamd.cli import calls, enrolment, fraud, history, models, operator, service, speakers
 from streamd.host.logs import set_up_logs
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (service, enrolment, calls, speakers, history, operator, models):
+for commands in (service, enrolment, calls, fraud, speakers, history, operator, models):
     app.add_typer(commands.app)
 
 

@@ -33,6 +33,14 @@ def voices(
     return api
 
 
+def with_models(config: Path | None, **flags: object) -> Settings:
+    """The settings of a command that is about to load the models."""
+    from streamd.speakers.fetching import fetch_if_wanted
+
+    fetch_if_wanted(settings := load_settings(config, **flags))
+    return settings
+
+
 def confirm(question: str, yes: bool) -> None:
     try:
         if yes or typer.confirm(question, err=True):

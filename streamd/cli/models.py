@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from streamd.base.errors import StreamdError
 from streamd.base.settings import PROFILES, load_settings
+from streamd.cli import connect
 from streamd.cli.options import Channel, Config, FalseAccept, Profile, Seed
 from streamd.cli.output import print_table
 
@@ -18,6 +19,7 @@ app = typer.Typer()
 models = typer.Typer(help="Fetch models.", no_args_is_help=True)
 app.add_typer(models, name="models")
 
+_MOST_NAMED = 30  # the report names all
 _RECORDINGS = "A list of recordings, or a folder with a sub-folder for each speaker"
 
 
@@ -26,39 +28,59 @@ def evaluate(
     trials: Annotated[Path, Argument(help="A trial list, or a folder of speakers' sub-folders.")],
     results: Annotated[Path | None, Option(metavar="FILE", help="A JSON line per trial.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="An HTML report.")] = None,
+    learn: Annotated[
+        bool, Option("--learn", help="Play in order, and let copies of the voiceprints learn.")
+    ] = False,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Also give figures for each of its values.")
+    ] = None,
     channel: Channel = None,
     false_accept: FalseAccept = None,
     profile: Profile = None,
     config: Config = None,
 ) -> None:
-    """Measure error rates on a trial list."""
+    """Measure error rates on a trial list, or run a pilot on the stored speakers."""
     import msgspec
 
     from streamd.models import profile_name
-    from streamd.offline.figures import COLUMNS, figures
+    from streamd.offline.figures import COLUMNS, never_verified, sections
     from streamd.offline.lists import read_recordings, read_trials
     from streamd.offline.trials import make_trials, run_trials
 
-    settings = load_settings(config, profile=profile, false_accept=false_accept)
     listed = make_trials(read_recordings(trials)) if trials.is_dir() else read_trials(trials)
+    if group and group.lower() not in listed[0].cells:
+        raise StreamdError(f"{trials} has no column {group!r}")
+    if learn and not listed[0].speaker:
+        raise StreamdError("--learn needs a list with a speaker column in place of enroll")
     for path in filter(None, (results, report)):
         if path.resolve() == trials.resolve():
             raise StreamdError(f"{path} is the trial list; name another file to write")
         path.open("a").close()  # fails now, and not after the long work
-    outcomes, refused = run_trials(listed, settings, channel)
-    if results:
-        results.write_bytes(msgspec.json.Encoder().encode_lines(outcomes))
+    settings = connect.with_models(config, profile=profile, false_accept=false_accept)
     title = f"{trials}: {len(listed)} trials, profile {profile_name(settings)}"
-    print(title + (f"; {refused} enrolments had too little speech" if refused else ""))
-    if found := figures(listed, outcomes):
-        print_table([COLUMNS, *(figure.cells for figure in found)])
+    if listed[0].speaker:
+        from streamd.speakers.pilot import run_pilot
+
+        pairs = run_pilot(listed, settings, channel, learn)
     else:
-        print("no trial has a truth, so there are no error rates")
+        outcomes, refused = run_trials(listed, settings, channel)
+        pairs = list(zip(listed, outcomes, strict=True))
+        title += f"; {refused} enrolments had too little speech" if refused else ""
+    if results:
+        lines = [result for _, result in pairs[: len(listed)]]
+        results.write_bytes(msgspec.json.Encoder().encode_lines(lines))
+    found, never = sections(pairs, group), never_verified(pairs)
+    print(title)
+    for heading, figures in found.items():
+        print(f"\n{heading}\n" if heading else "", end="")
+        print_table([COLUMNS, *(figure.cells for figure in figures)])
+    if never:
+        more = f" and {len(never) - _MOST_NAMED} more" * (len(never) > _MOST_NAMED)
+        print(f"\nNever verified: {', '.join(never[:_MOST_NAMED])}{more}")
     if report:
         from streamd.offline.report import html_report
 
-        page = html_report(title, list(zip(listed, outcomes, strict=True)), found)
-        report.write_text(page, encoding="utf-8")
+        report.write_text(html_report(title, pairs, found, never), encoding="utf-8")
 
 
 @app.command()
@@ -114,14 +136,16 @@ def calibrate(
     """Fit a profile's back ends and thresholds to your site's calls."""
     from streamd.offline.calibrate import calibrate_site
 
-    _print_rates(*calibrate_site(calls, load_settings(config, profile=profile), channel, seed))
+    _print_rates(
+        *calibrate_site(calls, connect.with_models(config, profile=profile), channel, seed)
+    )
     print("`streamd reload` puts it to use; delete that file to go back")
 
 
 @models.command()
 def pull(config: Config = None) -> None:
     """Fetch CAM++, which the accurate profile needs."""
-    from streamd.models import hub
+    from streamd.host import hub
 
     print(f"installed {hub.pull(load_settings(config).folder.models)}")
 

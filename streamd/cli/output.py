@@ -34,6 +34,8 @@ def print_event(
         line += f"  holder {event.holder}"
     if event.message:
         line += f"  {event.message}"
+    if event.risks:
+        line += f"  risks: {', '.join(event.risks)}"
     if event.watchlist_hit:
         line += f"  sounds like {event.watchlist_hit}"
     print(line + ("  (end)" if event.final else ""), flush=True)

@@ -50,7 +50,7 @@ def mic(
                 api.enroll(save, speech)
             print(f"Kept as {save}; `streamd speakers delete` erases it.")
 
-    run_microphone_demo(load_settings(config, profile=profile), device, seconds, keep)
+    run_microphone_demo(connect.with_models(config, profile=profile), device, seconds, keep)
 
 
 @app.command()
@@ -82,6 +82,11 @@ def status(as_json: Json = False, config: Config = None) -> None:
         raise typer.Exit(1) from None
     text = f"streamd {found.version}, profile {found.profile}, calls: {found.calls}"
     text += f", load {found.load:.0%}"
+    if found.site_share:
+        text += f"; the site's calibration counts {found.site_share:.0%}"
+        text += f", from {found.site_speakers} speakers"
+    else:
+        text += f"; the site's calibration starts at 20 speakers, and has {found.site_speakers}"
     if found.damaged_voices or found.repaired_voices:
         text += f"; damaged voices: {found.damaged_voices}, repaired: {found.repaired_voices}"
         text += " (the log names them)"
@@ -125,4 +130,4 @@ def bench(
     """Measure how many calls this machine holds, on a daemon of its own."""
     from streamd.bench.report import report
 
-    report(load_settings(config, profile=profile), trials, calls, seconds)
+    report(connect.with_models(config, profile=profile), trials, calls, seconds)

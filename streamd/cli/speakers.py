@@ -1,5 +1,7 @@
 """Commands about stored voices: `speakers`, `watchlist` and `agents`."""
 
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -7,8 +9,9 @@ import msgspec
 import typer
 from typer import Argument, Option
 
+from streamd.base.errors import StreamdError
 from streamd.cli import connect, importing
-from streamd.cli.enrolment import Holder, read_recordings
+from streamd.cli.enrolment import Holder, Override, read_recordings
 from streamd.cli.options import (
     By,
     Channel,
@@ -63,7 +66,9 @@ def show(
     if as_json:
         return print_json(record)
     holders = ", ".join(f"{each.holder} ({each.status})" for each in record.holders)
-    for name, value in (msgspec.structs.asdict(record) | {"holders": holders or None}).items():
+    learnt = ", ".join(f"{each.call_id} ({each.time})" for each in record.learnt or ())
+    texts = {"holders": holders or None, "learnt": learnt or None}
+    for name, value in (msgspec.structs.asdict(record) | texts).items():
         if value is not None:
             print(f"{name}: {value}")
 
@@ -112,22 +117,47 @@ def opt_in(speaker: Speaker, holder: Holder = None, by: By = None, config: Confi
     print(f"{named(speaker, holder)} may be enrolled again")
 
 
+@speakers.command()
+def unlearn(
+    speaker: Speaker,
+    holder: Holder = None,
+    call: Annotated[str | None, Option(metavar="CALL_ID", help="Only this call's lesson.")] = None,
+    by: By = None,
+    config: Config = None,
+) -> None:
+    """Undo what a voiceprint has learnt from calls."""
+    with connect.voices(config, by) as api:
+        api.unlearn(speaker, holder, call)
+    print(f"{named(speaker, holder)} has unlearnt " + (f"call {call}" if call else "every call"))
+
+
 @watchlist.command()
 def add(
     entry: _Entry,
     audio: Recordings = None,
     call: FromCall = None,
+    group: Annotated[str | None, Option(metavar="ID", help="Take a fraud group's voice.")] = None,
+    more: Annotated[bool, Option("--add", help="Give an entry more of its voice.")] = False,
     note: Annotated[str | None, Option(metavar="TEXT", help="Such as a case number.")] = None,
+    override: Override = None,
     by: By = None,
     channel: Channel = None,
     profile: Profile = None,
     config: Config = None,
 ) -> None:
-    """Put a voice on the watchlist, from files or from a live call."""
-    recordings = read_recordings(audio, call, channel)
+    """Put a voice on the watchlist, from files, a live call or a fraud group."""
+    recordings = [] if group and not audio else read_recordings(audio, call, channel)
     with connect.daemon(config) if call else connect.voices(config, by, profile) as api:
-        api.by = by
-        speech_s = api.watch(entry, *recordings, note=note, call_id=call)
+        api.by, can_ask = by, sys.stdin.isatty()
+        watch = partial(
+            api.watch, entry, *recordings, note=note, call_id=call, group=group, add=more
+        )
+        try:
+            speech_s = watch(careful=can_ask, override=override)
+        except StreamdError as error:
+            if error.code != "voice_on_other_accounts" or not can_ask:
+                raise
+            speech_s = watch(override=typer.prompt(f"{error}.\nWhy add it anyway", err=True))
     print(f"{entry} is on the watchlist, from {speech_s} s of speech")
 
 

@@ -104,6 +104,10 @@ class Client(SpeakerRequests):
             self._unsent[call_id] = _Unsent()  # ticks are counted afresh
         return present(self.ask(requests.Hold(call_id, held)).call)
 
+    def add_risk(self, call_id: str, risk: str) -> DecisionEvent:
+        """Names what another system has found. The call is not accepted from now on."""
+        return present(self.ask(requests.AddRisk(call_id, risk, by=self.by)).call)
+
     def end(self, call_id: str) -> DecisionEvent:
         """The call's last event."""
         self._flush(call_id)

@@ -9,7 +9,7 @@ from streamd.client.node import present
 from streamd.wire import requests
 from streamd.wire.events import Moment
 from streamd.wire.history import CallRecord, Overview
-from streamd.wire.records import AuditEntry, Export, Identification, Record
+from streamd.wire.records import AuditEntry, Export, FraudGroup, Identification, Record
 
 log = logging.getLogger(__name__)
 
@@ -81,11 +81,37 @@ class SpeakerRequests(ABC):
     def overview(self, since: str | None = None, until: str | None = None) -> Overview:
         return present(self.ask(requests.Overview(since, until)).overview)
 
+    def confirm(self, call_id: str) -> bool:
+        """The caller proved who they are by other means. Whether the voiceprint has learnt."""
+        if warning := self.ask(requests.Confirm(call_id, by=self.by)).warning:
+            log.warning("%s", warning)
+        return not warning
+
+    def unlearn(
+        self, speaker_id: str, holder: str | None = None, call_id: str | None = None
+    ) -> None:
+        self.ask(requests.Unlearn(speaker_id, holder, call_id, by=self.by))
+
+    def fraud_groups(self) -> list[FraudGroup]:
+        return self.ask(requests.FraudGroups()).groups or []
+
+    def forget_group(self, group: str) -> None:
+        self.ask(requests.ForgetGroup(group, by=self.by))
+
     def watch(
-        self, entry_id: str, *recordings: bytes, note: str | None = None, call_id: str | None = None
+        self,
+        entry_id: str,
+        *recordings: bytes,
+        note: str | None = None,
+        call_id: str | None = None,
+        group: str | None = None,
+        add: bool = False,
+        careful: bool = False,
+        override: str | None = None,
     ) -> float:
-        """Puts a voice on the watchlist, from recordings or from what a live call has just said."""
-        return self._store(requests.Watch(entry_id, note, call_id, by=self.by), recordings)
+        """Puts a voice on the watchlist, from recordings, a live call or a fraud group."""
+        request = requests.Watch(entry_id, note, call_id, group, add, careful, override, by=self.by)
+        return self._store(request, recordings)
 
     def unwatch(self, entry_id: str) -> None:
         self.ask(requests.Unwatch(entry_id, by=self.by))

@@ -9,6 +9,7 @@ from streamd.base.errors import StreamdError
 from streamd.calls.async_store import AsyncStore
 from streamd.calls.call_log import CallLog
 from streamd.calls.recorder import Recorder
+from streamd.calls.site_sync import SiteSync
 from streamd.calls.store_sync import StoreSync
 from streamd.calls.voice_loader import VoiceLoader
 from streamd.calls.webhook_sender import WebhookSender
@@ -21,6 +22,7 @@ _POLL_S, _RETRY_S, _HOUR_S, _DAY_S = 0.25, 2, 3600, 86400
 async def keep_house(
     store: AsyncStore,
     sync: StoreSync,
+    site: SiteSync,
     loader: VoiceLoader,
     call_log: CallLog,
     recorder: Recorder,
@@ -46,6 +48,8 @@ async def keep_house(
         repeat(sync.update_calls, _POLL_S),
         repeat(sync.update_lists, _POLL_S / 2),
         repeat(sync.update_search, 1),
+        repeat(site.update_if_due, 2 * _POLL_S),
+        repeat(loader.memory.update, _POLL_S),
         repeat(call_log.flush, 2 * _POLL_S),
         repeat(recorder.flush, _POLL_S),
         repeat(recorder.cut_off_others, 2),

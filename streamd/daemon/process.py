@@ -15,6 +15,7 @@ from streamd.base.home import Home
 from streamd.base.settings import Settings
 from streamd.calls.workers import Workers
 from streamd.host.logs import set_up_logs
+from streamd.speakers.fetching import fetch_if_wanted
 
 
 def serve(read_settings: Callable[[], Settings]) -> None:
@@ -26,6 +27,7 @@ def serve(read_settings: Callable[[], Settings]) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core would hold audio and keys
     allow_many_files()
     with _only_daemon(settings.folder):
+        fetch_if_wanted(settings)
         uvloop.run(_run(settings, read_settings))
 
 

@@ -21,6 +21,7 @@ from streamd.calls.metrics import Metrics
 from streamd.calls.operations import Operations
 from streamd.calls.recorder import Recorder
 from streamd.calls.registry import Calls
+from streamd.calls.site_sync import SiteSync
 from streamd.calls.sockets import Sockets
 from streamd.calls.store_sync import StoreSync
 from streamd.calls.voice_jobs import VoiceJobs
@@ -74,12 +75,17 @@ class Service:
             self._sync = StoreSync(store, self._loader, calls, workers)
             await self._sync.update_calls()
             await self._sync.update_lists()  # no call is taken before the lists are in place
+            await self._loader.memory.update()
+            store.records.models = lambda: workers.profiles[0].models
+            self._site = SiteSync(store, workers)
+            await self._site.update()
             self._listeners = await stack.enter_async_context(listening(settings, calls))
             enrolments = Enrolments(calls, workers, store, feed, recorder)
             operations = Operations(
                 calls,
                 store,
                 self._sync,
+                self._site,
                 Lookups(calls, store, self._call_log, recorder),
                 VoiceJobs(calls, workers),
                 enrolments,
@@ -108,6 +114,7 @@ class Service:
             async with asyncio.timeout(_PATIENCE_S):
                 await self._call_log.flush()
                 await self._recorder.flush()
+                await self._loader.memory.finish()
         except (StreamdError, TimeoutError) as error:
             cause = str(error) or "the store does not answer"
             log.error("the last calls may be missing from the audit trail: %s", cause)
@@ -123,6 +130,7 @@ class Service:
             keep_house(
                 self._store,
                 self._sync,
+                self._site,
                 self._loader,
                 self._call_log,
                 self._recorder,
@@ -191,6 +199,8 @@ class Service:
             self._calls.configure(new)
             self._webhooks.configure(receiver)
             await self._workers.configure(new, profiles)
+            with suppress(StreamdError):  # it is tried again
+                await self._site.update(anyway=True)
             log.info("reloaded")
 
     async def _keep_time(self, controls: list[Control]) -> None:
@@ -209,6 +219,7 @@ class Service:
 
     def _status(self) -> Heartbeat:
         calls, feed_tcp = self._calls, self._settings.feed_tcp
+        site = self._workers.site.site
         troubles = {
             "stopping": calls.is_closing,
             "no_worker": not self._workers.are_working,
@@ -227,6 +238,9 @@ class Service:
             feed_port=Address.parse(feed_tcp).ports[0] if feed_tcp else None,
             damaged_voices=len(self._loader.damaged),
             repaired_voices=self._loader.repaired,
+            site_speakers=site.speakers,
+            site_share=site.share,
+            calibration=site.named(self._workers.profiles[0].version),
         )
 
     def _is_store_up(self) -> bool:

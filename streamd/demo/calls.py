@@ -38,8 +38,8 @@ class _Story(NamedTuple):
 
 def _stories() -> list[_Story]:
     allison, carlo = _voice("allison-call")[36 * SAMPLE_RATE :], _voice("carlo")[16 * SAMPLE_RATE :]
-    takeover = np.concatenate([allison[:_PART], carlo[:_PART]])
-    talk = conversation(allison[:_PART], _voice("june"))
+    takeover = np.concatenate([_voice("allison-call")[12 * SAMPLE_RATE :][:_PART], carlo[:_PART]])
+    talk = conversation(allison[_PART : 2 * _PART], _voice("june"))
     return [
         _Story("genuine", "Allison calls", allison[:_PART], "accept"),
         _Story("impostor", "Carlo calls and claims to be Allison", carlo[: 2 * _PART], "reject"),
@@ -52,6 +52,9 @@ def _stories() -> list[_Story]:
             talk.caller,
             "accept",
             talk.agent,
+        ),
+        _Story(
+            "replay", "Someone plays a recording of Allison's first call", allison[:_PART], "reject"
         ),
     ]
 
@@ -73,8 +76,13 @@ def run_demo(show: Callable[[DecisionEvent], None]) -> None:
 def run_web_demo() -> None:
     address = f"127.0.0.1:{free_port()}"
     lines = {story.name: ("allison", Legs(story.pcm, story.agent)) for story in _stories()}
+    del lines["replay"]  # the same few recordings go round, so nothing is remembered of them
+    forgetful = {"replay_check": False, "most_attempts": 0, "learn": False}
     lines["new-customer"] = "june", Legs(_voice("june"))
-    with _daemon(http=address, enrol_s=15) as (home, client), suppress(KeyboardInterrupt):
+    with (
+        _daemon(http=address, enrol_s=15, **forgetful) as (home, client),
+        suppress(KeyboardInterrupt),
+    ):
         url = f"http://{address}/#token={Keys(home).add('demo', Role.manage).token}"
         print(f"The console is at {url}\nCtrl-C stops it, and nothing is kept.", flush=True)
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
@@ -101,7 +109,7 @@ def _daemon(**settings: object) -> Iterator[tuple[Home, Client]]:
     print("Starting a daemon in a temporary folder. The first start compiles for a few seconds.")
     with (
         tempfile.TemporaryDirectory(prefix="streamd-") as home,
-        launched(Path(home), None, log_level="warning", **settings),
+        launched(Path(home), None, log_level="warning", profile="embedded", **settings),
         Client(home) as client,
     ):
         speech_s = client.enroll("allison", to_bytes(_voice("allison-enrol")))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
-from streamd.models.hub import PULLED_FILE, is_damaged_copy
+from streamd.host.hub import PULLED_FILE, is_damaged_copy
 from streamd.models.networks import save_network, verified
 from streamd_pipeline.scoring.networks import LargeNetwork
 from streamd_pipeline.scoring.scorer import fingerprint

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
-from streamd.offline.lists import Part, Trial
+from streamd.offline.lists import CROSSED, Part, Trial
 from streamd.offline.trials import Result
 from streamd_pipeline.metrics import ErrorCurve, cllr
 from streamd_pipeline.units import Floats
 
 _DRAWS = 500
+Pairs = Sequence[tuple[Trial, Result]]
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,25 @@ def takeover_delay(trial: Trial, result: Result) -> float:
     if trial.truth != "takeover" or decision_at(result, trial.change_s or 0) != "accept":
         return math.nan
     return first(result, "reject", trial.change_s or 0) - (trial.change_s or 0)
+
+
+def sections(pairs: Pairs, column: str | None) -> dict[str, list[Figure]]:
+    """By heading: the figures of all trials under an empty one, then those of each value."""
+    groups = {"": list(pairs)}
+    for pair in sorted(pairs, key=lambda pair: pair[0].cells[column.lower()]) if column else ():
+        value = pair[0].cells[str(column).lower()] or "(empty)"
+        groups.setdefault(f"{column} = {value}", []).append(pair)
+    return {
+        heading: figures([trial for trial, _ in own], [result for _, result in own])
+        for heading, own in groups.items()
+    }
+
+
+def never_verified(pairs: Pairs) -> list[str]:
+    """The stored speakers of whose own calls none ended accepted."""
+    own = [(t.speaker, r) for t, r in pairs if t.speaker and t.truth in ("", "genuine")]
+    verified = {speaker for speaker, result in own if decision_at(result) == "accept"}
+    return sorted({speaker for speaker, _ in own} - verified)
 
 
 def figures(
@@ -115,6 +135,17 @@ def _measures(trials: Sequence[Trial], results: Sequence[Result]) -> Iterator[_M
     ends_accepted = np.array([decision_at(result) == "accept" for result in results])
     delays = np.array([takeover_delay(*pair) for pair in zip(trials, results, strict=True)])
     taken = ~np.isnan(delays)
+    unknown, customers = truths == "", [t.speaker or t.enroll for t in trials]
+    yield share("Calls that end verified", unknown, ends_accepted)
+    yield share("Calls verified by 10 s", unknown, accepts <= 10)
+    yield share("Calls rejected at any moment", unknown, rejects < math.inf)
+    yield median("Median time to verify", unknown, accepts)
+    firsts = {customers[n]: n for n in np.flatnonzero(unknown)}
+    verified = {customers[n] for n in np.flatnonzero(unknown & ends_accepted)}
+    is_first = np.isin(np.arange(len(trials)), [*firsts.values()])
+    is_never = np.array([customer not in verified for customer in customers])
+    yield share("Customers who never verify", is_first, is_never)
+    yield share("Calls accepted as another, like customer", truths == CROSSED, accepts < math.inf)
     yield share("Impostor calls accepted at any moment", impostor, accepts < math.inf)
     yield share("Genuine calls rejected at any moment", genuine, rejects < math.inf)
     yield share("Impostor calls never rejected", impostor, rejects == math.inf)
@@ -132,10 +163,10 @@ def _speakers(trials: Sequence[Trial]) -> tuple[NDArray[np.int64], NDArray[np.in
     """Numbers for each trial's claimed and last speaker. Genuine trials link one's recordings."""
 
     def numbered(key: Callable[[Part], Hashable]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        ends = [(key(trial.enroll[0]), key(trial.call[-1])) for trial in trials]
+        ends = [(t.speaker or key(t.enroll[0]), key(t.call[-1])) for t in trials]
         people = DisjointSet(recording for pair in ends for recording in pair)
         for trial, pair in zip(trials, ends, strict=True):
-            if trial.truth in ("genuine", "line-change"):
+            if trial.truth in ("genuine", "line-change") or (trial.speaker and not trial.truth):
                 people.merge(*pair)
         numbers: dict[Hashable, int] = {}
         rows = [[numbers.setdefault(people[end], len(numbers)) for end in pair] for pair in ends]

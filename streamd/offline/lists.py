@@ -5,8 +5,8 @@ import difflib
 import logging
 import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -21,6 +21,8 @@ from streamd_pipeline.units import SAMPLE_RATE, Pcm
 log = logging.getLogger(__name__)
 
 TRUTHS = ("genuine", "impostor", "takeover", "line-change")
+CROSSED = "crossed"
+"""The truth of a trial that a pilot makes up: a customer's call, against another customer."""
 
 _PART = re.compile(r"(.+)@(\d+(?:\.\d*)?)-(\d+(?:\.\d*)?)")
 _MOST_PROBLEMS = 10
@@ -66,6 +68,10 @@ class Trial:
     call: Clip
     truth: str
     change_s: float | None
+    speaker: str = ""
+    """The stored speaker who is claimed, in a list that has no `enroll`."""
+    cells: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Its whole row, by the columns' names in lower case."""
 
 
 _read_file = lru_cache(maxsize=8)(read_legs)
@@ -126,8 +132,10 @@ def read_recordings(source: Path, to_enrol: bool = False) -> list[Entry]:
 
 
 def read_trials(source: Path) -> list[Trial]:
-    table, trials = _Table(source, ["trial", "enroll", "call"]), {}
+    table, trials = _Table(source, ["trial", "call"]), {}
     for row in table.rows():
+        if not row.keys() & {"enroll", "speaker"}:
+            raise StreamdError(f"{source}: the header has neither enroll nor speaker")
         name, truth, change_s = row["trial"], row.get("truth", "").lower(), None
         if not name or name in trials:
             table.complain(f"trial {name!r} is listed twice" if name else "trial is empty")
@@ -139,8 +147,12 @@ def read_trials(source: Path) -> list[Trial]:
                 change_s = float(text.replace(",", "."))
             else:
                 table.complain(f"change_s is {text!r}, but a {truth} needs a time in seconds")
-        clips = table.clip(row, "enroll"), table.clip(row, "call")
-        trials[name] = Trial(name, *clips, truth, change_s)
+        enroll, speaker = (
+            (table.clip(row, "enroll"), "") if "enroll" in row else ((), row["speaker"])
+        )
+        if "enroll" not in row and not speaker:
+            table.complain("speaker is empty")
+        trials[name] = Trial(name, enroll, table.clip(row, "call"), truth, change_s, speaker, row)
     table.finish()
     return list(trials.values())
 

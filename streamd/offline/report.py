@@ -1,7 +1,7 @@
 """One self-contained HTML page about an evaluation."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from html import escape
 
 import numpy as np
@@ -10,9 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from scipy.special import ndtri
 
-from streamd.offline.figures import COLUMNS, Figure, first, takeover_delay
-from streamd.offline.lists import Trial
-from streamd.offline.trials import Result
+from streamd.offline.figures import COLUMNS, Figure, Pairs, first, takeover_delay
 from streamd_pipeline.metrics import ErrorCurve
 
 _PAGE = """<!doctype html>
@@ -20,7 +18,9 @@ _PAGE = """<!doctype html>
 <title>{title}</title>
 <style>
 body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: auto; padding: 1rem }}
-h1 {{ font-size: 1.3rem; overflow-wrap: anywhere }}
+h1 {{ font-size: 1.3rem }}
+h2 {{ font-size: 1.1rem }}
+h1, h2, p {{ overflow-wrap: anywhere }}
 table {{ border-collapse: collapse; width: 100% }}
 th, td {{ padding: .25rem .6rem; border-bottom: 1px solid #ddd; text-align: right }}
 th:first-child, td:first-child {{ text-align: left }}
@@ -28,27 +28,36 @@ figure {{ display: inline-block; width: min(30rem, 100%); margin: 1.5rem 0 0; ve
 svg {{ width: 100%; height: auto }}
 </style>
 <h1>{title}</h1>
-<table>{rows}</table>
+{tables}
 <p>Intervals come from a bootstrap over speakers.</p>
 {plots}
 </html>
 """
-_Pairs = Sequence[tuple[Trial, Result]]
 
 
-def html_report(title: str, pairs: _Pairs, found: Sequence[Figure]) -> str:
-    rows = [_row("th", COLUMNS), *(_row("td", figure.cells) for figure in found)]
+def html_report(
+    title: str,
+    pairs: Pairs,
+    sections: Mapping[str, Sequence[Figure]],
+    never_verified: Sequence[str],
+) -> str:
+    tables = []
+    for heading, found in sections.items():
+        rows = [_row("th", COLUMNS), *(_row("td", figure.cells) for figure in found)]
+        tables += [f"<h2>{escape(heading)}</h2>" * bool(heading), "<table>", *rows, "</table>"]
+    if never_verified:
+        tables.append(f"<h2>Never verified</h2><p>{escape(', '.join(never_verified))}</p>")
     plots = [_svg(_distributions, pairs), _svg(_decision_times, pairs)]
     if {"genuine", "impostor"} <= {trial.truth for trial, _ in pairs}:
         plots.insert(0, _svg(_det, pairs))
-    return _PAGE.format(title=escape(title), rows="\n".join(rows), plots="\n".join(plots))
+    return _PAGE.format(title=escape(title), tables="\n".join(tables), plots="\n".join(plots))
 
 
 def _row(tag: str, cells: Sequence[str]) -> str:
     return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
 
-def _svg(draw: Callable[[Axes, _Pairs], None], pairs: _Pairs) -> str:
+def _svg(draw: Callable[[Axes, Pairs], None], pairs: Pairs) -> str:
     canvas, file = Canvas(figsize=(5, 4), layout="constrained"), io.StringIO()
     axes = canvas.subplots()
     axes.grid(alpha=0.3)
@@ -59,11 +68,11 @@ def _svg(draw: Callable[[Axes, _Pairs], None], pairs: _Pairs) -> str:
     return f"<figure>{file.getvalue()[file.getvalue().index('<svg') :]}</figure>"
 
 
-def _llrs(pairs: _Pairs, truth: str) -> np.ndarray:
+def _llrs(pairs: Pairs, truth: str) -> np.ndarray:
     return np.array([result.llr for trial, result in pairs if trial.truth == truth])
 
 
-def _det(axes: Axes, pairs: _Pairs) -> None:
+def _det(axes: Axes, pairs: Pairs) -> None:
     curve = ErrorCurve.between(_llrs(pairs, "genuine"), _llrs(pairs, "impostor"))
     rates = np.clip([curve.false_accepts, curve.false_rejects], 1e-5, 1 - 1e-5)
     axes.plot(*ndtri(rates))
@@ -77,7 +86,7 @@ def _det(axes: Axes, pairs: _Pairs) -> None:
     axes.legend()
 
 
-def _distributions(axes: Axes, pairs: _Pairs) -> None:
+def _distributions(axes: Axes, pairs: Pairs) -> None:
     edges = np.histogram_bin_edges([result.llr for _, result in pairs], 50).tolist()
     for truth in sorted({trial.truth for trial, _ in pairs}):
         axes.hist(
@@ -87,7 +96,7 @@ def _distributions(axes: Axes, pairs: _Pairs) -> None:
     axes.legend()
 
 
-def _decision_times(axes: Axes, pairs: _Pairs) -> None:
+def _decision_times(axes: Axes, pairs: Pairs) -> None:
     curves = {
         "genuine: accepted": [first(r, "accept") for t, r in pairs if t.truth == "genuine"],
         "impostor: rejected": [first(r, "reject") for t, r in pairs if t.truth == "impostor"],

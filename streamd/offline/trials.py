@@ -13,8 +13,7 @@ from streamd.models import load_profile
 from streamd.offline.lists import Clip, Entry, Trial, read_call, read_clip
 from streamd.offline.progress import track
 from streamd_pipeline.call import Call
-from streamd_pipeline.decision.state import Decision, Policy, Reason
-from streamd_pipeline.profile import Profile
+from streamd_pipeline.decision.state import Decision, Reason
 from streamd_pipeline.scoring.claim import Voiceprint
 from streamd_pipeline.scoring.extractor import Tick
 from streamd_pipeline.voiceprints.enrolment import Unenrollable, enrol, enrolment_speech
@@ -76,23 +75,16 @@ def run_trials(
         calls.setdefault(trial.call, []).append(trial)
     with on_every_core() as pool:
         made = pool.map(partial(_enrol, settings, channel), enrolments)
-        voiceprints = dict(zip(enrolments, _tracked(made, enrolments, "enrolling"), strict=True))
+        voiceprints = dict(zip(enrolments, tracked(made, enrolments, "enrolling"), strict=True))
         claims = ([(t.name, voiceprints[t.enroll]) for t in group] for group in calls.values())
         heard = pool.map(partial(_hear, settings, channel), calls, claims)
-        results = {r.trial: r for group in _tracked(heard, list(calls), "calls") for r in group}
+        results = {r.trial: r for group in tracked(heard, list(calls), "calls") for r in group}
     refused = sum(voiceprint is None for voiceprint in voiceprints.values())
     return [results[trial.name] for trial in trials], refused
 
 
-def judge(
-    profile: Profile,
-    policy: Policy,
-    name: str,
-    voiceprint: Voiceprint | None,
-    ticks: Sequence[Tick],
-) -> Result:
-    call = Call(profile, policy)
-    call.claim(voiceprint or Reason.NOT_ENROLLED)
+def judge(name: str, call: Call, ticks: Sequence[Tick]) -> Result:
+    """Of a call that has its claim."""
     states = [*filter(None, map(call.hear, ticks)), call.finish()]
     changes, decision = [], Decision.UNDECIDED
     for state in states:
@@ -102,7 +94,7 @@ def judge(
     return Result(name, round(states[-1].llr, 5), changes)
 
 
-def _tracked(results: Iterator[_T], jobs: Sequence[object], task: str) -> list[_T]:
+def tracked(results: Iterator[_T], jobs: Sequence[object], task: str) -> list[_T]:
     return [next(results) for _ in track(range(len(jobs)), task)]
 
 
@@ -127,4 +119,8 @@ def _hear(
     """The audio is listened to once, whatever it claims."""
     profile, policy = _profile(settings), settings.policy
     ticks = profile.extractor(policy.speech_gate, is_call=True).ticks(*read_call(clip, channel))
-    return [judge(profile, policy, name, voiceprint, ticks) for name, voiceprint in claims]
+    results = []
+    for name, voiceprint in claims:
+        (call := Call(profile, policy)).claim(voiceprint or Reason.NOT_ENROLLED)
+        results.append(judge(name, call, ticks))
+    return results

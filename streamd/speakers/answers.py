@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 from sqlalchemy import Row
 
 from streamd.base.errors import StreamdError
-from streamd.speakers import history
+from streamd.speakers import groups, history, memory
 from streamd.speakers.records import Records, event_about, person_of
 from streamd.store import rights, schema, voices
 from streamd.store.person import Person, folded
@@ -28,6 +29,12 @@ def answer(
     if isinstance(request, requests.ReadRequest):
         with records.vault.read() as t:
             return _read(records, t, request)
+    if isinstance(request, requests.Confirm):
+        with records.vault.write() as t:
+            outcome = memory.confirm(t, records.settings, request.call_id, actor)
+        if isinstance(outcome, StreamdError):
+            raise outcome
+        return Reply(ok=True, warning=outcome or None)
     with records.vault.write() as t:
         if isinstance(request, requests.Export):
             return Reply(ok=True, export=_export(records, t, person_of(request), actor))
@@ -82,7 +89,9 @@ def _read(records: Records, t: Transaction, request: requests.ReadRequest) -> Re
             if record.status == "not_enrolled" and not record.holders:
                 message = not_enrolled(person, voices.similar_ids(t, speaker_id))
                 raise StreamdError(message, "unknown_speaker")
-            return Reply(ok=True, speaker=record)
+            return Reply(ok=True, speaker=memory.described(t, records.settings, record))
+        case requests.FraudGroups():
+            return Reply(ok=True, groups=groups.listed(t, records.settings))
         case requests.Audit():
             return Reply(ok=True, audit=_entries(rights.search(t, request)))
     return history.answer(records.settings, t, request)
@@ -109,6 +118,15 @@ def _change(
                 return f"{person} has not opted out"
             rights.opt_in(t, person)
             rights.record(t, event_about(person, "opt_in", actor))
+        case requests.Unlearn():
+            if not (count := memory.unlearn(t, person := person_of(request), request.call_id)):
+                return f"{person} has learnt nothing" + " from that call" * bool(request.call_id)
+            entry = event_about(person, "unlearn", actor)
+            rights.record(t, replace(entry, call_id=request.call_id, outcome=f"calls: {count}"))
+        case requests.ForgetGroup(group):
+            if not groups.forget(t, group):
+                return groups.unknown(group)
+            rights.record(t, AuditEvent("forget_group", actor, outcome=group))
         case requests.Unwatch(name):
             if not rights.erase(t, Kind.WATCHED, name) and not is_being_stored:
                 return f"{name!r} is not on the watchlist"
@@ -131,8 +149,9 @@ def _listed(t: Transaction, kind: Kind, request: requests.ListRequest) -> list[R
 def _accounts(records: Records, t: Transaction, speaker_ids: Sequence[str]) -> list[Record]:
     """The record of each first holder, with those of the further holders."""
     firsts, holders = {}, defaultdict(list)
-    for voice in voices.of_accounts(t, Kind.SPEAKER, speaker_ids) if speaker_ids else ():
-        if (record := _speaker(records, voice)).holder:
+    found = voices.of_accounts(t, Kind.SPEAKER, speaker_ids) if speaker_ids else []
+    for record in _speakers(records, t, found):
+        if record.holder:
             holders[record.id].append(record)
         else:
             firsts[record.id] = record
@@ -146,18 +165,26 @@ def _accounts(records: Records, t: Transaction, speaker_ids: Sequence[str]) -> l
 
 def _person(records: Records, t: Transaction, person: Person) -> Record:
     if voice := voices.find(t, Kind.SPEAKER, person.key):
-        return _speaker(records, voice)
+        return _speakers(records, t, [voice])[0]
     status = "opted_out" if rights.opted_out(t, [person.key]) else "not_enrolled"
     return Record(person.speaker_id, status, holder=person.holder)
 
 
-def _speaker(records: Records, voice: Voice) -> Record:
+def _speakers(records: Records, t: Transaction, found: Sequence[Voice]) -> list[Record]:
+    unusable = voices.unusable(t, found, records.models)
+    return [
+        _speaker(records, voice, "needs_enrolment" if voice.serial in unusable else "enrolled")
+        for voice in found
+    ]
+
+
+def _speaker(records: Records, voice: Voice, status: str) -> Record:
     person = Person.of(voice.id)
     return msgspec.structs.replace(
         _record(voice),
         id=person.speaker_id,
         holder=person.holder,
-        status="expired" if records.has_expired(voice) else "enrolled",
+        status="expired" if records.has_expired(voice) else status,
         last_used=_date(voice.used),
         expires=_date(voice.used + records.lifetime_s),
     )
@@ -192,7 +219,8 @@ def _export(records: Records, t: Transaction, person: Person, actor: str) -> Exp
     if not (voice := voices.find(t, Kind.SPEAKER, person.key)):
         return Export(record, audit, None, {}, *calls)
     speech, parts = voices.speech_of(t, voice), dict(voices.parts_of(t, voice))
-    return Export(record, audit, speech, parts, *calls)
+    record = memory.described(t, records.settings, record)
+    return Export(record, audit, speech, parts | memory.exported(t, person), *calls)
 
 
 def _export_agent(t: Transaction, name: str, actor: str) -> Export:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from streamd.base.errors import StreamdError
+from streamd.speakers import memory
 from streamd.speakers.agents import Agents
 from streamd.speakers.packing import pack_speech, unpack_speech
 from streamd.speakers.records import Records, person_of, refuse_if_erased
@@ -18,7 +19,7 @@ from streamd_pipeline.evidence.gallery import Gallery, Probe, threshold
 from streamd_pipeline.units import SAMPLE_RATE, Pcm, seconds
 from streamd_pipeline.voiceprints.enrolment import voiceprint_of
 
-_MOST_KEPT_SAMPLES = 300 * SAMPLE_RATE
+MOST_KEPT_SAMPLES = 300 * SAMPLE_RATE
 _MOST_IDS = 2
 """One person may well have a second account. A third suggests a mix-up, or fraud."""
 
@@ -58,7 +59,7 @@ class Enroller:
         change = self._change_of_voice(request, before, probe) if before else None
         owners = self._search.owners(probe)
         if earlier:
-            speech = np.concatenate([unpack_speech(earlier), speech])[-_MOST_KEPT_SAMPLES:]
+            speech = np.concatenate([unpack_speech(earlier), speech])[-MOST_KEPT_SAMPLES:]
         made = {} if earlier else voiceprint_of(self._profile, heard)
         packed, speech_s = self._voiceprints.packed(speech, made), round(seconds(len(speech)), 1)
         kept = pack_speech(speech) if self._records.settings.keep_speech else None
@@ -79,6 +80,8 @@ class Enroller:
             consent = request.consent or inherited
             self._records.check_consent(consent, f"{change}, so " if change else "")
             columns = {"speech_s": speech_s, "consent": consent, "call_id": request.call_id}
+            if present and not request.add:
+                memory.forget_voiceprint(t, person, voices.open_parts(t, present).parts)
             voices.add(t, Kind.SPEAKER, person.key, packed, kept, **columns)
 
             action = "enroll" if not present else "add" if request.add else "replace"

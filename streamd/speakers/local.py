@@ -12,6 +12,7 @@ from streamd.client.speakers import SpeakerRequests
 from streamd.host.access import user_name
 from streamd.speakers import history
 from streamd.speakers.answers import answer
+from streamd.speakers.fetching import fetch_if_wanted
 from streamd.speakers.records import Records
 from streamd.store import call_records, outbox, rights
 from streamd.store.vault import Transaction
@@ -32,6 +33,7 @@ class Local(SpeakerRequests):
         """The models are slow to load, and most commands need none."""
         from streamd.speakers.registrar import Registrar
 
+        fetch_if_wanted(self.records.settings)
         return Registrar(self.records)
 
     def ask(self, request: requests.Request, *audio: bytes) -> requests.Reply:

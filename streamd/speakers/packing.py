@@ -38,3 +38,13 @@ def pack_speech(pcm: Pcm) -> bytes:
 def unpack_speech(data: bytes) -> Pcm:
     pcm: Pcm = soundfile.read(io.BytesIO(data), dtype="int16")[0]
     return pcm
+
+
+def pack_whole(voiceprint: Mapping[str, Arrays]) -> bytes:
+    """All the parts in one value: MessagePack of each packed part, by its model."""
+    return msgspec.msgpack.encode({model: pack_part(part) for model, part in voiceprint.items()})
+
+
+def parts_in(data: bytes) -> dict[str, bytes]:
+    """The packed parts in what `pack_whole` made."""
+    return msgspec.msgpack.decode(data, type=dict[str, bytes])

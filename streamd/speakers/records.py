@@ -2,11 +2,13 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
+from streamd.speakers import memory
 from streamd.store import call_records, rights, voices
 from streamd.store.person import Person
 from streamd.store.rights import AuditEvent
@@ -15,10 +17,9 @@ from streamd.store.voices import Kind, Packed, Voice
 from streamd.wire import requests
 from streamd.wire.events import DecisionEvent
 from streamd.wire.history import concerns_of
-from streamd_pipeline.decision.state import Reason
+from streamd_pipeline.decision.history import History
+from streamd_pipeline.decision.state import STILL_ACCEPTED, Reason
 
-STILL_ACCEPTED = ("match", "stale", "on_hold")
-"""The reasons of an accept, and of one that only a silence or a hold has followed."""
 DELETED_MEANWHILE = "the voice was deleted meanwhile"
 _DAY_S = 86400
 _MOST_HOLDERS = 10  # each is scored on every call that claims the account
@@ -39,6 +40,8 @@ class SpeakerLookup:
     """The first holder's, once loaded. A reason if only further holders have any."""
     holders: Mapping[str, Packed] = field(default_factory=dict, compare=False, repr=False)
     """The parts of the further people of a joint account, once loaded."""
+    history: History = field(default_factory=History, compare=False, repr=False)
+    """What the account remembers of earlier calls, once loaded."""
 
     @property
     def voice(self) -> Voice | None:
@@ -53,6 +56,8 @@ class SpeakerLookup:
 class Records:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.vault = settings, Vault.of(settings)
+        self.models: Callable[[], Collection[str]] = cache(partial(_models_in_use, settings))
+        """The parts that a voiceprint needs. The daemon, which knows them, replaces this."""
 
     def find(self, t: Transaction, speaker_id: str) -> SpeakerLookup:
         """Without the parts of the voiceprints."""
@@ -126,6 +131,8 @@ class Records:
 
     def tidy(self) -> None:
         """Erases the voiceprints that have expired, and the entries and records past their time."""
+        with self.vault.write() as t:
+            memory.forget_old(t, self.settings)
         is_more = True
         while is_more:
             with self.vault.write() as t:
@@ -143,6 +150,17 @@ class Records:
     @property
     def lifetime_s(self) -> float:
         return self.settings.expiry_days * _DAY_S
+
+
+def _models_in_use(settings: Settings) -> Collection[str]:
+    """None if they cannot be loaded, which must not keep anyone from reading a record."""
+    from streamd.models import load_profile
+    from streamd_pipeline.voiceprints.enrolment import models_of
+
+    try:
+        return models_of(load_profile(settings))
+    except StreamdError:
+        return ()
 
 
 def _allow_to_join(request: requests.Enroll, account: SpeakerLookup) -> None:

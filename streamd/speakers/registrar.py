@@ -13,7 +13,9 @@ from streamd.speakers.enroller import Enroller, MakeEvent
 from streamd.speakers.packing import pack_speech
 from streamd.speakers.records import Records, refuse_if_erased
 from streamd.speakers.search import Search, speaker_ids_of
+from streamd.speakers.site import SiteCalibration
 from streamd.speakers.voiceprints import Voiceprints
+from streamd.speakers.watching import MOST_LISTED, Watcher
 from streamd.store import rights, voices
 from streamd.store.rights import AuditEvent
 from streamd.store.voices import Kind
@@ -25,7 +27,6 @@ from streamd_pipeline.scoring.speech import SpeechBlock, Sums
 from streamd_pipeline.units import Pcm, from_bytes, seconds
 from streamd_pipeline.voiceprints.enrolment import voiceprint_of
 
-_MOST_LISTED = 10_000
 _SHORTEST_SEARCH_S = 1.8
 _SHORTEST_PROMPT_S = 3
 
@@ -37,6 +38,8 @@ class Registrar:
         self.search = Search(self._profile, records, self.voiceprints.usable)
         self._agents = Agents(self._vault, self.voiceprints)
         self._enroller = Enroller(records, self.voiceprints, self.search, self._agents)
+        self._watcher = Watcher(records, self.voiceprints, self.search, self._agents)
+        self.site = SiteCalibration(self._profile, records)
 
     def refresh(self) -> None:
         """Takes erased voices out of memory."""
@@ -60,19 +63,12 @@ class Registrar:
             case requests.Enroll():
                 return self._enroller.enrol(request, recordings, event, since)
             case requests.Watch():
-                return self._watch(request, recordings, event, since)
+                return self._watcher.watch(request, recordings, event, since)
             case requests.AddAgent():
                 return self._add_agent(request, recordings, event, since)
             case requests.Identify():
                 found = self._identify(request, recordings[0], event, since)
                 return Reply(ok=True, identification=found)
-
-    def _watch(
-        self, request: requests.Watch, recordings: Sequence[Pcm], event: MakeEvent, asked: float
-    ) -> Reply:
-        speech, heard = self.voiceprints.one_voice(recordings, self._agents.gallery())
-        entry = event("watch", outcome=request.entry_id)
-        return Reply(ok=True, speech_s=self._list(request, speech, heard, entry, asked))
 
     def _add_agent(
         self, request: requests.AddAgent, recordings: Sequence[Pcm], event: MakeEvent, asked: float
@@ -87,7 +83,7 @@ class Registrar:
         other_ids = sorted(speaker_ids_of(owners) - {request.name, request.speaker_id})
         outcome = rights.SAME_VOICE if other_ids else None
         entry = event("add_agent", other_id=request.name, outcome=outcome)
-        speech_s = self._list(request, speech, heard, entry, asked)
+        speech_s = self._store_agent(request, speech, heard, entry, asked)
         if not other_ids:
             return Reply(ok=True, speech_s=speech_s)
         warning = (
@@ -111,33 +107,26 @@ class Registrar:
             raise StreamdError(fault.message, "unusable_audio")
         return np.concatenate([block.audio for block in heard]), heard
 
-    def _list(
+    def _store_agent(
         self,
-        request: requests.Watch | requests.AddAgent,
+        request: requests.AddAgent,
         speech: Pcm,
         heard: Sequence[SpeechBlock],
         entry: AuditEvent,
         asked: float,
     ) -> float:
-        """Stores a voice that every call is held against. Returns its seconds of speech."""
-        speech_s = round(seconds(len(speech)), 1)
+        """Returns its seconds of speech."""
+        name, speech_s = request.name, round(seconds(len(speech)), 1)
         columns = {"speech_s": speech_s, "note": request.note, "call_id": request.call_id}
-        if isinstance(request, requests.Watch):
-            kind, name, may_replace = Kind.WATCHED, request.entry_id, False
-            title, present = "the watchlist", "is already on the watchlist"
-        else:
-            kind, name, may_replace = Kind.AGENT, request.name, request.replace
-            title, present = "the list of agents", "is already an agent; use --replace"
-            columns["account"] = request.speaker_id
         packed = self.voiceprints.packed(speech, voiceprint_of(self._profile, heard))
         kept = pack_speech(speech) if self.records.settings.keep_speech else None
         with self._vault.write() as t:
-            refuse_if_erased(t, kind, name, asked)
-            if (is_present := voices.find(t, kind, name)) and not may_replace:
-                raise StreamdError(f"{name!r} {present}", "speaker_exists")
-            if not is_present and voices.count(t, kind) >= _MOST_LISTED:
-                raise StreamdError(f"{title} holds at most {_MOST_LISTED} voices")
-            voices.add(t, kind, name, packed, kept, **columns)
+            refuse_if_erased(t, Kind.AGENT, name, asked)
+            if (is_present := voices.find(t, Kind.AGENT, name)) and not request.replace:
+                raise StreamdError(f"{name!r} is already an agent; use --replace", "speaker_exists")
+            if not is_present and voices.count(t, Kind.AGENT) >= MOST_LISTED:
+                raise StreamdError(f"the list of agents holds at most {MOST_LISTED} voices")
+            voices.add(t, Kind.AGENT, name, packed, kept, account=request.speaker_id, **columns)
             rights.record(t, entry)
         return speech_s
 
@@ -155,7 +144,7 @@ class Registrar:
         if sum(heard.seconds for heard in speech) < _SHORTEST_SEARCH_S:
             raise StreamdError("identification needs 2 s of speech", "too_little_speech")
         call = (request.call_id, since) if request.call_id else None
-        found = self.search.identify(Probe.of(self._profile, speech), claimed, call)
+        found = self.search.identify(Probe.of(self.site.profile(), speech), claimed, call)
         with self._vault.write() as t:
             rights.record(t, event("identify", speaker_id=found.speaker_id, holder=found.holder))
         return found

@@ -49,12 +49,12 @@ class Search:
         """
         ranked, index = self._ranked(Kind.SPEAKER, probe, claimed, call)
         share = self._records.settings.false_accept
-        to_name = threshold(self._profile, share, len(index))
+        to_name = threshold(probe.profile, share, len(index))
         named = ranked[0].person if ranked and ranked[0].nats >= to_name else None
         accepted = None
         if claimed:
             own = {voice.id for voice in claimed}
-            to_accept = threshold(self._profile, share / len(own), 1)
+            to_accept = threshold(probe.profile, share / len(own), 1)
             accepted = any(best.voice.id in own and best.nats >= to_accept for best in ranked[:1])
             accepted &= all(row.nats < to_name for row in ranked if row.voice.id not in own)
         return Identification(

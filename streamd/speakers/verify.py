@@ -4,25 +4,23 @@ from collections.abc import Iterator
 
 from streamd.base.settings import Settings
 from streamd.host.access import user_name
-from streamd.speakers.claiming import claim_from_store
+from streamd.speakers.claiming import StoredSite
+from streamd.speakers.fetching import fetch_if_wanted
 from streamd.speakers.local import Local
 from streamd.speakers.records import outcome_of
-from streamd.speakers.voiceprints import Voiceprints
 from streamd.store import rights
 from streamd.wire.events import DecisionEvent
 from streamd.wire.reporter import Reporter
-from streamd_pipeline.call import Call
 from streamd_pipeline.units import Pcm
 
 
 def verify(
     settings: Settings, speaker_id: str, name: str, pcm: Pcm, agent: Pcm | None = None
 ) -> Iterator[DecisionEvent]:
+    fetch_if_wanted(settings)
     with Local(settings) as local:
-        voiceprints = Voiceprints(local.records)
-        profile = voiceprints.profile
-        call = Call(profile, settings.policy)
-        claimed = claim_from_store(call, speaker_id, local.records, voiceprints)
+        site = StoredSite(local.records)
+        profile, (call, claimed) = site.profile, site.start(site.account(speaker_id))
         reporter = Reporter(name, speaker_id, profile.name, settings.valid_for_s)
         for state in (claimed, *call.push(pcm, agent)):
             yield reporter.event(state)

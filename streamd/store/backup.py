@@ -11,7 +11,7 @@ from sqlalchemy import Row, Table, select
 
 from streamd.base.errors import StreamdError
 from streamd.base.files import replacing
-from streamd.store import rights, schema, voices
+from streamd.store import rights, schema, traces, voices
 from streamd.store.keyring import ID_LENGTH
 from streamd.store.person import Person
 from streamd.store.rights import AuditEvent
@@ -84,6 +84,7 @@ def rotate(vault: Vault, actor: str, on_damage: OnDamage = _log) -> str:
         if not page:
             break
         after = page[-1].serial
+    _reseal_traces(vault)
     vault.scrub()
     return key
 
@@ -108,6 +109,8 @@ def _merge(source: Transaction, target: Transaction, on_damage: OnDamage) -> int
                 continue  # what is left of a voice must not replace a whole one
             columns["used"] = max(voice.used, present.used)
         voices.add(target, voice.kind, voice.id, packed, kept, **columns)
+        if voice.kind == Kind.SPEAKER:
+            _copy_traces(source, target, Person.of(voice.id))
         count += 1
     for page in _pages(source, audit, ""):
         # The target may have these from an older backup, with the names still in them.
@@ -117,6 +120,19 @@ def _merge(source: Transaction, target: Transaction, on_damage: OnDamage) -> int
     _merge_calls(source, target)
     target.count()
     return count
+
+
+def _copy_traces(source: Transaction, target: Transaction, person: Person) -> None:
+    """The target's lessons were of the voiceprint that has just been replaced.
+
+    What is kept for only a short time stays out, or a backup would keep it for long.
+    """
+    own = traces.of_person(person)
+    traces.remove(target, [traces.Kind.LESSON, traces.Kind.ENDING], own)
+    known = {trace.id for trace in traces.listed(target, traces.Kind.RECORDING, own)}
+    for trace in traces.find(source, [traces.Kind.LESSON, traces.Kind.RECORDING], own):
+        if trace.id not in known and (data := traces.opened(source, trace)):
+            traces.add(target, trace.kind, person, data, **trace._asdict())
 
 
 def _merge_calls(source: Transaction, target: Transaction) -> None:
@@ -194,6 +210,18 @@ def _pages(t: Transaction, table: Table, after: object) -> Iterator[list[Row[Any
     while page := list(t.execute(query.where(table.c[0] > after))):
         yield page
         after = page[-1][0]
+
+
+def _reseal_traces(vault: Vault) -> None:
+    after = ""
+    while True:
+        with vault.write() as t:
+            if not (page := next(_pages(t, schema.traces, after), [])):
+                return
+            for trace in page:
+                if data := traces.opened(t, trace):
+                    traces.reseal(t, trace, data)
+        after = page[-1].id
 
 
 def _reseal(t: Transaction, voice: Voice, on_damage: OnDamage) -> None:

@@ -157,6 +157,23 @@ call_journal = Table(
     Column("time", Double, primary_key=True),
     Column("progress", LargeBinary, nullable=False),
 )
+traces = Table(  # what an account remembers of its calls
+    "traces",
+    _TABLES,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("speaker_id", Text, nullable=False, index=True),
+    Column("holder", Text),
+    Column("time", Double, nullable=False),
+    Column("visit", Text, nullable=False, index=True),  # the same for all streams of a call
+    Column("call_id", Text, index=True),
+    Column("started", Double),
+    Column("speech_s", Double),
+    Column("mark", Text),  # confirmed or doubtful; for a stranger, the group
+    Column("note", Text),  # why the call must teach nothing
+    Column("sealed", LargeBinary),
+    Index("ix_traces_kind", "kind", "time"),
+)
 outbox = Table(  # webhooks that wait
     "outbox",
     _TABLES,
@@ -211,6 +228,7 @@ def _add_call_records(connection: Connection) -> None:
 def _to_format_2(connection: Connection) -> None:
     _add_holders_and_agents(connection)
     _add_call_records(connection)
+    traces.create(connection)
 
 
 MIGRATIONS: list[Callable[[Connection], None]] = [_to_format_2]

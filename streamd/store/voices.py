@@ -1,13 +1,15 @@
 """Voiceprints and their speech. Each is sealed under its kind, its id and what it holds."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Row, exists, func, or_, select, union
 
 from streamd.base.errors import StreamdError
+from streamd.store import traces
 from streamd.store.person import Person, folded
 from streamd.store.schema import parts, speech, voices
 from streamd.store.vault import Transaction
@@ -86,8 +88,8 @@ def speaker_ids(t: Transaction, test: ColumnElement[bool], after: str, most: int
 def add(
     t: Transaction, kind: Kind, name: str, packed: Packed, kept: bytes | None, **columns: object
 ) -> None:
-    """Takes the place of any voice of that name."""
-    remove(t, kind, name)
+    """Takes the place of any voice of that name, whose traces stay."""
+    _delete(t, kind, name)
     serial, now = t.count(), time.time()
     row = {"serial": serial, "kind": kind, "id": name, "enrolled": now, "used": now}
     if kind == Kind.SPEAKER and (person := Person.of(name)).holder:
@@ -109,6 +111,12 @@ def add_parts(t: Transaction, voice: Voice, packed: Packed) -> None:
 
 
 def remove(t: Transaction, kind: Kind, name: str) -> bool:
+    if kind == Kind.SPEAKER:
+        traces.erase(t, Person.of(name))
+    return _delete(t, kind, name)
+
+
+def _delete(t: Transaction, kind: Kind, name: str) -> bool:
     removed = t.execute(voices.delete().where(voices.c.kind == kind, voices.c.id == name)).rowcount
     if removed:
         t.count()
@@ -128,6 +136,8 @@ def erase_expired(t: Transaction, used_before: float) -> list[Person]:
     if due := [voice.serial for voice in found]:
         for table in (parts, speech):
             t.execute(table.delete().where(table.c.serial.in_(due)))
+        for voice in found:
+            traces.erase(t, Person.of(voice.id))
         t.execute(voices.update().where(voices.c.serial.in_(due)).values(is_erased=True))
         t.count()
         t.has_erased = True
@@ -165,6 +175,41 @@ def open_parts(t: Transaction, voice: Voice, models: Collection[str] | None = No
     return Opened(packed, damage)
 
 
+def open_many(t: Transaction, found: Sequence[Voice], models: Collection[str]) -> dict[str, Packed]:
+    """The parts that open, by id."""
+    by_serial = {voice.serial: voice for voice in found}
+    opened: dict[str, dict[str, bytes]] = {voice.id: {} for voice in found}
+    query = parts.select().where(parts.c.serial.in_(by_serial), parts.c.model.in_(models))
+    for row in t.execute(query).all():
+        with suppress(DamagedRow):
+            voice = by_serial[row.serial]
+            opened[voice.id][row.model] = unseal(t, voice, row.model, row.sealed)
+    return {**opened}
+
+
+def sample(
+    t: Transaction, kind: Kind, model: str, most: int | None = None, used_since: float = 0
+) -> list[Voice]:
+    """Of those that have this part. The order is as if by chance, and stays as others are added."""
+    has_part = exists().where(parts.c.serial == voices.c.serial, parts.c.model == model)
+    query = voices.select().where(voices.c.kind == kind, voices.c.used >= used_since, has_part)
+    scrambled = voices.c.serial * 1_327_217_885 % (2**31 - 1)  # steps by the golden ratio
+    return list(t.execute(query.order_by(scrambled).limit(most)))
+
+
+def unusable(
+    t: Transaction, found: Sequence[Voice], models: Callable[[], Collection[str]]
+) -> set[int]:
+    """The serials of those that lack a part, and have no speech to make it from."""
+    serials = {voice.serial for voice in found if not voice.is_erased}
+    serials -= set(t.execute(select(speech.c.serial).where(speech.c.serial.in_(serials))).scalars())
+    if not serials or not (needed := models()):
+        return set()
+    whole = select(parts.c.serial).where(parts.c.serial.in_(serials), parts.c.model.in_(needed))
+    whole = whole.group_by(parts.c.serial).having(func.count() == len(needed))
+    return serials - set(t.execute(whole).scalars())
+
+
 def parts_of(t: Transaction, voice: Voice, models: Collection[str] | None = None) -> Packed:
     packed, damage = open_parts(t, voice, models)
     if damage:
@@ -198,6 +243,11 @@ def models_of(t: Transaction, voice: Voice) -> list[str]:
 
 def has_speech(t: Transaction, voice: Voice) -> bool:
     return bool(t.scalar(select(exists().where(speech.c.serial == voice.serial))))
+
+
+def any_without_speech(t: Transaction) -> bool:
+    has_own = exists().where(speech.c.serial == voices.c.serial)
+    return bool(t.scalar(select(exists().where(~voices.c.is_erased, ~has_own))))
 
 
 def speech_of(t: Transaction, voice: Voice) -> bytes | None:

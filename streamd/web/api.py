@@ -26,7 +26,14 @@ _STATUSES = {
     401: ("unauthorized",),
     403: ("forbidden",),
     404: ("unknown_call", "unknown_speaker", "not_found"),
-    409: ("speaker_exists", "conflict", "opted_out", "not_accepted", "needs_enrolment"),
+    409: (
+        "speaker_exists",
+        "conflict",
+        "opted_out",
+        "not_accepted",
+        "needs_enrolment",
+        "not_confirmed",
+    ),
     413: ("too_large",),
     429: ("rate_limited",),
     500: ("internal",),
@@ -99,7 +106,7 @@ class Api:
             self._operations.admit(request, sender)
             filename = http.query.get("filename", "")
             if not file.tell():
-                if not request.call_id:
+                if requests.takes_audio(request):
                     raise StreamdError(f"{filename or 'the body'} is empty", "bad_audio")
                 return _respond(await self._ask(request, [], sender))
             async with self._uploads.decoded(file, filename, _channel(http)) as audio:

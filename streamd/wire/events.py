@@ -93,6 +93,9 @@ class Heartbeat(msgspec.Struct, frozen=True, kw_only=True):
     feed_port: int | None
     damaged_voices: int = 0
     repaired_voices: int = 0
+    site_speakers: int = 0
+    site_share: float = 0.0
+    calibration: str | None = None
 
 
 Event = DecisionEvent | EnrolmentEvent | Heartbeat

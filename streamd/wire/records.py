@@ -6,6 +6,15 @@ from streamd.wire.events import Moment
 from streamd.wire.history import CallRecord
 
 
+class Lesson(msgspec.Struct, frozen=True):
+    """A call that a voiceprint has learnt from."""
+
+    call_id: str
+    time: str
+    speech_s: float
+    confirmed: bool
+
+
 class Record(msgspec.Struct, frozen=True):
     """A speaker, a further holder of their account, an agent, or a voice on the watchlist."""
 
@@ -23,6 +32,23 @@ class Record(msgspec.Struct, frozen=True):
     """An account's further holders."""
     speaker_id: str | None = None
     """The account that an agent is linked to."""
+    learnt: list[Lesson] | None = None
+    failed_attempts: int | None = None
+    """On the account, in the last day. These two are given for one speaker, and not in lists."""
+
+
+class GroupCall(msgspec.Struct, frozen=True):
+    call_id: str
+    speaker_id: str
+    time: str
+
+
+class FraudGroup(msgspec.Struct, frozen=True):
+    """The calls in which one voice has claimed several accounts."""
+
+    id: str
+    speaker_ids: list[str]
+    calls: list[GroupCall]
 
 
 class AuditEntry(msgspec.Struct, frozen=True):

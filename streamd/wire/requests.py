@@ -27,6 +27,7 @@ _TEXTS = (
     "record",
     "action",
     "risk",
+    "group",
 )
 
 Frame = bytes | memoryview
@@ -101,6 +102,19 @@ class Hold(_Request):
 
     call_id: str
     held: bool = True
+
+
+class AddRisk(_Audited):
+    """Name a risk that another system has found on a live call. The call is then not accepted."""
+
+    call_id: str
+    risk: Annotated[str, msgspec.Meta(max_length=64)]
+
+
+class Confirm(_Audited):
+    """Say that a call's caller proved who they are by other means."""
+
+    call_id: str
 
 
 class End(_Request):
@@ -222,6 +236,14 @@ class OptIn(_Audited):
     holder: str | None = None
 
 
+class Unlearn(_Audited):
+    """Undo what a voiceprint has learnt from calls, or from one call."""
+
+    speaker_id: str
+    holder: str | None = None
+    call_id: str | None = None
+
+
 class Export(_Audited):
     """All that is held about one person."""
 
@@ -245,11 +267,32 @@ class Audit(_Request):
 
 
 class Watch(_Audited):
-    """Put a voice on the watchlist, from recordings or from a live call."""
+    """Put a voice on the watchlist, from recordings, from a live call or from a fraud group."""
 
     entry_id: str
     note: str | None = None
     call_id: str | None = None
+    group: str | None = None
+    add: bool = False
+    """Whether it is more of the voice of an entry that is there already."""
+    careful: bool = False
+    """Whether to refuse a customer's voice, unless there is an `override`. A group always is."""
+    override: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.call_id and self.group:
+            raise StreamdError("give either a call or a group, not both")
+
+
+class FraudGroups(_Request):
+    """List the voices that have claimed several accounts, with their calls."""
+
+
+class ForgetGroup(_Audited):
+    """Erase the remembered voices of a fraud group."""
+
+    group: str
 
 
 class Unwatch(_Audited):
@@ -306,14 +349,15 @@ class Identify(_Audited):
 HistoryRequest = ShowCall | Timeline | History | Overview
 StateRequest = State | Status | Whoami | HistoryRequest
 Search = History | Audit
-CallRequest = Start | Claim | Lease | AmazonConnect | Audio | Hold | End
+CallRequest = Start | Claim | Lease | AmazonConnect | Audio | Hold | AddRisk | End
 VoiceRequest = Enroll | Watch | AddAgent | Identify
 """These take their speech from audio frames, or else from the call that they name."""
-PersonRequest = Enroll | Show | Delete | OptOut | OptIn | Export
+PersonRequest = Enroll | Show | Delete | OptOut | OptIn | Unlearn | Export
 ListRequest = Speakers | Watchlist | Agents
 RightsRequest = Delete | OptOut | OptIn | Export | Unwatch | RemoveAgent | ExportAgent
-ReadRequest = ListRequest | Show | Audit | HistoryRequest
-RecordRequest = ReadRequest | RightsRequest
+LearningRequest = Confirm | Unlearn | ForgetGroup
+ReadRequest = ListRequest | FraudGroups | Show | Audit | HistoryRequest
+RecordRequest = ReadRequest | RightsRequest | LearningRequest
 Request = CallRequest | StateRequest | VoiceRequest | RecordRequest | CancelEnrolment | Reload
 
 
@@ -337,6 +381,7 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     speakers: list[records.Record] | None = None
     watchlist: list[records.Record] | None = None
     agents: list[records.Record] | None = None
+    groups: list[records.FraudGroup] | None = None
     audit: list[records.AuditEntry] | None = None
     export: records.Export | None = None
     identification: records.Identification | None = None
@@ -367,8 +412,14 @@ def parse_request(frames: Sequence[Frame]) -> tuple[Request, Sequence[Frame]]:
     return request, frames[1:]
 
 
+def takes_audio(request: Request) -> bool:
+    if isinstance(request, Watch) and request.group:
+        return False
+    return isinstance(request, Audio) or (isinstance(request, VoiceRequest) and not request.call_id)
+
+
 def check_audio(request: Request, audio: Sequence[Frame]) -> None:
-    if isinstance(request, Audio) or (isinstance(request, VoiceRequest) and not request.call_id):
+    if takes_audio(request):
         if not audio or (len(audio) > 1 and isinstance(request, Audio | Identify)):
             raise StreamdError(
                 "this op takes a frame of audio; only those that store a voice take more"

@@ -41,6 +41,10 @@ class Enrolling:
                 return self._loaded().answer(request, audio, actor, since)
             case messages.Rebuild(voice):
                 return self._loaded().voiceprints.rebuild(voice)
+            case messages.FitSite(known):
+                profile = self._loaded().site.profile()
+                is_known = known and profile.site.name == known
+                return None if is_known else messages.UpdateSite(profile.version, profile.site)
             case messages.RefreshSearch():
                 if self._registrar:
                     self._registrar.refresh()

@@ -9,7 +9,10 @@ import msgspec
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
 from streamd.wire.requests import Reply, VoiceRequest
+from streamd_pipeline.decision.history import Digest, History
+from streamd_pipeline.decision.risks import Attempts
 from streamd_pipeline.decision.state import Alarms, Reason, State
+from streamd_pipeline.scoring.site import Site
 
 if TYPE_CHECKING:  # a scoring worker starts sooner without SQLAlchemy
     from streamd.store.voices import Voice
@@ -39,6 +42,8 @@ class Outcome(NamedTuple):
     speech: bytes
     """The speech that the step heard, if that was asked for."""
     busy_s: float
+    digest: Digest | None = None
+    """After `Finish` and `SumUp`, if the call is judged against a voiceprint."""
 
 
 # Each action stands for the method of the pipeline's `Call` that has its name.
@@ -62,6 +67,19 @@ class Claim(msgspec.Struct):
     voiceprint: Packed | Reason
     holders: Mapping[str, Packed] = {}
     own_agents: Collection[str] = ()
+    history: History = msgspec.field(default_factory=History)
+
+
+class SetAttempts(msgspec.Struct):
+    attempts: Attempts
+
+
+class AddRisk(msgspec.Struct):
+    name: str
+
+
+class SumUp(msgspec.Struct):
+    """Changes nothing, but has its `Outcome` bring a digest."""
 
 
 class Demand(msgspec.Struct):
@@ -80,7 +98,7 @@ class Finish(msgspec.Struct):
     pass
 
 
-Action = Push | Skip | Wait | Claim | Demand | Hold | Doubt | Finish
+Action = Push | Skip | Wait | Claim | SetAttempts | AddRisk | Demand | Hold | Doubt | SumUp | Finish
 
 
 class Message(msgspec.Struct, Generic[Answer]):
@@ -109,6 +127,18 @@ class UpdateWatchlist(Message[None]):
 class UpdateAgents(Message[None]):
     added: Mapping[str, Packed]
     removed: Collection[str]
+
+
+class UpdateStrangers(Message[None]):
+    added: Mapping[str, Packed]
+    removed: Collection[str]
+
+
+class UpdateSite(Message[None]):
+    """For new calls, in the profile that has this version."""
+
+    version: str
+    site: Site
 
 
 class OpenCall(Message[None]):
@@ -149,6 +179,12 @@ class Rebuild(Message[Packed]):
     """Make a voice's missing or damaged parts again from its kept speech."""
 
     voice: "Voice"
+
+
+class FitSite(Message[UpdateSite | None]):
+    """Calibrate on the stored speakers. None if the site still has the name that is `known`."""
+
+    known: str
 
 
 class RefreshSearch(Message[None]):

@@ -21,6 +21,7 @@ from streamd_pipeline.scoring.claim import Voiceprint
 from streamd_pipeline.scoring.extractor import Tick
 from streamd_pipeline.units import from_bytes, to_bytes
 from streamd_pipeline.voiceprints.enrolment import models_of
+from streamd_pipeline.voiceprints.strangers import Strangers
 from streamd_pipeline.voiceprints.watchlist import Watchlist
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class _OpenCall:
     profile: str
     watchlist: Watchlist | None = None
     agents: Gallery | None = None
+    strangers: Strangers | None = None
     listened: list[Tick] | Exception | None = None
     """What `Call.extract_together` made of the audio of the call's next step."""
     listened_s: float = 0
@@ -74,6 +76,9 @@ class Scoring:
         self._described: list[ProfileInfo] = []
         self._watched = _Listed(lambda p, voices: Watchlist(p, voices, self._settings.false_alarm))
         self._agents = _Listed(Gallery)
+        self._strangers = _Listed(
+            lambda p, voices: Strangers(p, voices, self._settings.false_alarm)
+        )
 
     def prepared(self, batch: list[Message[Any]]) -> Iterator[Message[Any]]:
         """Yields the messages, after listening to the next audio of several calls in one go."""
@@ -102,6 +107,13 @@ class Scoring:
                 self._watched.update(added, removed)
             case messages.UpdateAgents(added, removed):
                 self._agents.update(added, removed)
+            case messages.UpdateStrangers(added, removed):
+                self._strangers.update(added, removed)
+            case messages.UpdateSite(version, site):
+                self._profiles |= {
+                    name: p.at(site) for name, p in self._profiles.items() if p.version == version
+                }
+                self._forget_galleries()
             case messages.Configure(settings, profiles):
                 return self._configure(settings, profiles)
             case _:
@@ -112,8 +124,7 @@ class Scoring:
         """Calls in progress keep the calibration that they started with."""
         set_up_logs(settings.log_level, settings.log_format)
         self._settings = settings
-        for listed in (self._watched, self._agents):
-            listed.update({}, ())
+        self._forget_galleries()
         if not self._profiles or self._described != wanted:  # calls wait while models load
             loaded = load_ladder(settings)
             check_same_models(wanted, described := describe(loaded, settings))
@@ -122,6 +133,10 @@ class Scoring:
             self._profiles |= {profile.name: profile for profile in loaded}
             self._described = described
         return self._described
+
+    def _forget_galleries(self) -> None:
+        for listed in (self._watched, self._agents, self._strangers):
+            listed.update({}, ())
 
     def _step(self, step: messages.Step) -> Outcome:
         started, opened = time.perf_counter(), self._calls[step.call]
@@ -138,6 +153,9 @@ class Scoring:
         if (watchlist := self._watched.gallery(profile)) is not opened.watchlist:
             opened.watchlist = watchlist
             states += filter(None, [call.watch(watchlist)])
+        if (strangers := self._strangers.gallery(profile)) is not opened.strangers:
+            opened.strangers = strangers
+            call.set_strangers(strangers)
         call.on_speech = (
             (lambda block: speech.append(to_bytes(block.audio))) if step.returns_speech else None
         )
@@ -146,7 +164,10 @@ class Scoring:
         else:
             states += call.hear_all(listened)
             started -= opened.listened_s
-        return Outcome(states, b"".join(speech), time.perf_counter() - started)
+        digest = (
+            call.digest() if isinstance(step.action, messages.Finish | messages.SumUp) else None
+        )
+        return Outcome(states, b"".join(speech), time.perf_counter() - started, digest)
 
     def _listen(self, audio: Mapping[int, messages.Push]) -> None:
         started, calls = time.perf_counter(), [self._calls[number] for number in audio]
@@ -168,10 +189,16 @@ def _apply(call: Call, action: messages.Action) -> list[State]:
             return call.skip(samples)
         case messages.Wait(samples):
             return [call.wait(samples)]
-        case messages.Claim(given, holders, own_agents):
+        case messages.Claim(given, holders, own_agents, history):
             first = given if isinstance(given, Reason) else unpack_parts(given)
             others = {name: unpack_parts(packed) for name, packed in holders.items()}
-            return [call.claim(first, others, own_agents)]
+            return [call.claim(first, others, own_agents, history=history)]
+        case messages.SetAttempts(attempts):
+            return [call.set_attempts(attempts)]
+        case messages.AddRisk(name):
+            return [call.add_risk(name)]
+        case messages.SumUp():
+            return [call.wait(0)]
         case messages.Demand(false_accept):
             return [call.demand(false_accept)]
         case messages.Hold(held):

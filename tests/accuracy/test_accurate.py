@@ -1,6 +1,7 @@
 """The accurate profile, with a stand-in for its network and a stand-in for the hub."""
 
 import hashlib
+import os
 import shutil
 import subprocess
 import sys
@@ -13,9 +14,12 @@ import soxr
 
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
-from streamd.models import hub, load_profile, profile_name
+from streamd.host import hub
+from streamd.models import load_profile, profile_name
 from streamd.models.formats import upgraded
 from streamd.offline.calibrate import calibrate_site
+from streamd.store import voices
+from streamd.store.vault import Vault
 from streamd_pipeline.scoring.networks import LargeNetwork
 from streamd_pipeline.units import seconds
 from streamd_pipeline.voiceprints.enrolment import enrol, enrolment_speech
@@ -117,9 +121,7 @@ def stand_in(monkeypatch):
 
 
 def pull(checksum):
-    code = (
-        f"import streamd.cli, streamd.models.hub as h; h.SHA256 = {checksum!r}; streamd.cli.main()"
-    )
+    code = f"import streamd.cli, streamd.host.hub as h; h.SHA256 = {checksum!r}; streamd.cli.main()"
     command = [sys.executable, "-c", code, "models", "pull"]
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
@@ -135,4 +137,24 @@ def test_pull_installs_only_a_file_with_the_right_checksum(stand_in, home):
     stand_in.body = body
     assert pull(checksum).returncode == 0
     assert [path.read_bytes() for path in (home / "models").iterdir()] == [body]
+    assert profile_name(Settings()) == "accurate"
+
+
+def test_auto_fetches_the_network_unless_something_would_be_lost(stand_in, home, tmp_path):
+    def fetch(**variables):
+        code = (
+            "import streamd.host.hub as h, streamd.speakers.fetching as f;"
+            "import streamd.base.settings as s;"
+            f"h.SHA256 = {hashlib.sha256(stand_in.body).hexdigest()!r};"
+            "[f.fetch_if_wanted(s.load_settings()) for _ in range(2)]"
+        )
+        command, env = [sys.executable, "-c", code], os.environ | variables
+        return subprocess.run(command, capture_output=True, text=True, env=env, check=True).stderr
+
+    assert fetch(HF_HUB_OFFLINE="1", STREAMD_HOME=str(tmp_path / "a")).count("not fetched") == 1
+    with Vault.of(Settings(home=str(tmp_path / "b"))) as vault, vault.write() as t:
+        voices.add(t, voices.Kind.SPEAKER, "old", {}, None, speech_s=30)
+    assert "without speech" in fetch(STREAMD_HOME=str(tmp_path / "b"))
+    assert not list(tmp_path.glob("*/models/*"))
+    assert "not fetched" not in fetch()
     assert profile_name(Settings()) == "accurate"

@@ -88,7 +88,7 @@ def test_speech_with_nothing_above_3_khz_is_heard(profile, name):
     usual, heard = (states(profile, Reason.NO_CLAIM, pcm)[-1].speech_s for pcm in (whole, narrow))
     assert heard > 0.95 * usual > 9
     voiceprint = enrol(profile, enrolment_speech(profile, [voice(name, 0, 25)]))
-    assert states(profile, voiceprint, narrow)[-1].llr > 2
+    assert states(profile, voiceprint, narrow, replay_check=False)[-1].llr > 2
 
 
 def test_strangers_who_share_a_narrow_line_are_not_accepted(profile):

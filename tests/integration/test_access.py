@@ -21,7 +21,7 @@ from streamd.demo import VOICES
 from streamd.demo.launch import launched
 from streamd.host.access import Keys, Role
 from streamd.web.routes import ROUTES
-from support import HOST, free_ports, http, refused, short_folder, streamd, until, voice
+from support import FORGETFUL, HOST, free_ports, http, refused, short_folder, streamd, until, voice
 
 CUSTOMER = voice("allison-call", 36, 46).tobytes()
 
@@ -42,7 +42,7 @@ def site():
             return Client(server=addresses["control_tcp"], key=folder / name)
 
         tokens = {role: key(role, role).token for role in Role.__members__}
-        with launched(folder, shared_folder=shared, **addresses):
+        with launched(folder, shared_folder=shared, **addresses, **FORGETFUL):
             with Client(folder) as owner:
                 owner.enroll("allison", voice("allison-enrol").tobytes())
             yield SimpleNamespace(

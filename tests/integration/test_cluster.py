@@ -12,6 +12,7 @@ import wires
 from streamd.client import Client, Subscription
 from streamd.demo.launch import launched
 from support import (
+    FORGETFUL,
     HOST,
     ROOT,
     eventually,
@@ -108,7 +109,7 @@ def test_a_database_outage_fails_closed_and_loses_nothing(postgres, home):
     (port,) = free_ports(1)
     with (
         psycopg.connect(f"{server}/postgres", autocommit=True) as admin,
-        launched(home, database=postgres, http=f"{HOST}:{port}"),
+        launched(home, database=postgres, http=f"{HOST}:{port}", **FORGETFUL),
         Client() as client,
         client.subscribe("during") as feed,
     ):

@@ -75,6 +75,7 @@ def test_the_demo(monkeypatch):
         ["reject", "mismatch"],
         ["reject", "speaker_changed"],
         ["accept", "match"],
+        ["reject", "replay"],
     ]
     assert sum(path.stat().st_size for path in VOICES.iterdir()) < 1_000_000
 

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from streamd.base.errors import StreamdError
+from streamd.base.settings import Settings
 from streamd.offline.lists import Part, read_clip, read_recordings, read_trials
 from streamd.offline.trials import make_trials
+from streamd.speakers.local import Local
 from support import join, speakers_folder, states, streamd, voice, write
 
 ROWS = [
@@ -57,7 +59,7 @@ def test_results_are_those_of_a_live_call(folder, profile, allison):
 def test_a_list_without_truth_still_gives_results(folder):
     path = table(folder, [row[:3] for row in ROWS[:2]])
     run = streamd("evaluate", path, "--results", folder / "r", "--profile", "gmm-minimal")
-    assert "no error rates" in run.stdout
+    assert "Calls that end verified" in run.stdout and "Equal error" not in run.stdout
     assert np.isfinite(json.loads((folder / "r").read_text())["llr"])
 
 
@@ -124,3 +126,32 @@ def test_trials_from_a_folder_of_speakers(tmp_path):
         assert trial.truth == ("genuine" if is_same else "impostor")
     with pytest.raises(StreamdError, match="sub-folder"):
         make_trials(read_recordings(tmp_path / "june"))
+
+
+def test_a_pilot_needs_no_labels_and_leaves_the_store_as_it_was(folder, home):
+    with Local(Settings(step_down=False)) as local:
+        local.enroll("allison", voice("allison-enrol").tobytes())
+        local.enroll("<june>", voice("june").tobytes())
+    write(folder / "long.wav", voice("allison-call", 36, 60))
+    write(folder / "next.wav", voice("allison-call", 12, 24))
+    rows = [
+        ["trial", "speaker", "call", "Queue"],
+        ["1", "allison", "next.wav", "cards"],
+        ["2", "allison", "long.wav", "cards"],
+        ["3", "allison", "next.wav", "cards"],
+        ["4", "allison", "e.wav@0-10", "loans"],
+        ["5", "<june>", "carlo.wav", "loans"],
+    ]
+    stored = (home / "voiceprints.db").read_bytes()
+    files = "--results", folder / "r", "--report", folder / "r.html"
+    run = streamd("evaluate", table(folder, rows), "--learn", "--group", "queue", *files)
+    assert run.returncode == 0, run.stderr
+    assert re.findall(r"Calls that end verified +([\d.]+)", run.stdout) == ["60.0", "100.0", "0.0"]
+    assert re.search(r"Calls accepted as another, like customer +0\.0% .* 5\n", run.stdout)
+    assert "Never verified: <june>" in run.stdout
+    assert "&lt;june&gt;" in (folder / "r.html").read_text()
+    results = [json.loads(line) for line in (folder / "r").read_text().splitlines()]
+    assert [result["trial"] for result in results] == list("12345")
+    assert results[2]["llr"] > results[0]["llr"]
+    assert results[3]["changes"][-1]["reason"] == "replay"
+    assert (home / "voiceprints.db").read_bytes() == stored

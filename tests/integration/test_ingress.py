@@ -38,6 +38,7 @@ from streamd.wire.requests import Audio
 from streamd.wire.vendors import AnyStream
 from streamd.wire.websocket import Handshake
 from support import (
+    FORGETFUL,
     HOST,
     ROOT,
     free_ports,
@@ -87,7 +88,7 @@ def node():
             "replay_check": False,
             "most_attempts": 1000,
         }
-        with launched(folder, log, **options):
+        with launched(folder, log, **options, **FORGETFUL):
             with Client(folder) as client:
                 client.enroll("carlo", voice("carlo", 0, 28).tobytes())
             yield SimpleNamespace(folder=folder, log=(folder / "log").read_text, **ports)

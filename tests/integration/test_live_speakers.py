@@ -8,7 +8,7 @@ from streamd.client import Client
 from streamd.demo.launch import launched
 from streamd.speakers.local import Local
 from streamd.wire.requests import Enroll
-from support import eventually, refused, short_folder, until, voice
+from support import FORGETFUL, eventually, refused, short_folder, until, voice
 
 ALLISON, CARLO = voice("allison-enrol").tobytes(), voice("carlo", 0, 25).tobytes()
 CUSTOMER, MORE = voice("allison-call", 34, 46).tobytes(), voice("allison-call", 0, 20).tobytes()
@@ -23,7 +23,7 @@ def daemon():
         with Local(Settings(home=str(folder), profile="gmm-minimal")) as local:
             local.enroll("unclaimed", ALLISON)
             local.watch("old fraudster", voice("ivrvoice", 0, 25).tobytes())
-        with launched(folder, enrol_s=18):
+        with launched(folder, enrol_s=18, **FORGETFUL):
             yield folder
 
 

@@ -37,7 +37,18 @@ from streamd.host import aws
 from streamd.host.access import Keys, Role
 from streamd.wire.media import Decoder, Format
 from streamd.wire.requests import AmazonConnect
-from support import HOST, ROOT, eventually, free_ports, join, short_folder, until, voice, write
+from support import (
+    FORGETFUL,
+    HOST,
+    ROOT,
+    eventually,
+    free_ports,
+    join,
+    short_folder,
+    until,
+    voice,
+    write,
+)
 
 HEARD, SAID = (
     np.frombuffer(Decoder(Format("PCMU"))(g711(leg)).pcm, np.int16)  # so that μ-law changes nothing
@@ -64,7 +75,7 @@ def node(cloud):
     options |= {"rtp": "127.2.0.1:23000-23099", "siprec_caller": "label:2"}
     options |= {"learn": False, "replay_check": False, "most_attempts": 1000, "valid_for_s": 60}
     with short_folder() as folder, (folder / "log").open("w") as log:
-        with launched(folder, log, **options):
+        with launched(folder, log, **options, **FORGETFUL):
             with Client(folder) as client:
                 client.enroll("carlo", voice("carlo", 0, 28).tobytes())
             yield SimpleNamespace(folder=folder, log=(folder / "log").read_text, **ports)

@@ -13,7 +13,7 @@ from streamd.client import Client, StreamdError
 from streamd.demo.launch import launched
 from streamd.models import SHIPPED
 from streamd.speakers.local import Local
-from support import eventually, refused, short_folder, until, verdicts, voice
+from support import FORGETFUL, eventually, refused, short_folder, until, verdicts, voice
 
 ALLISON, CUSTOMER = voice("allison-enrol").tobytes(), voice("allison-call", 48, 60).tobytes()
 MIB = 1 << 20
@@ -22,7 +22,11 @@ MIB = 1 << 20
 @pytest.fixture(scope="module")
 def site():
     """Decisions last so long that no accept is lost merely by running out."""
-    with short_folder() as home, launched(home, valid_for_s=60) as daemon, Client(home) as client:
+    with (
+        short_folder() as home,
+        launched(home, valid_for_s=60, **FORGETFUL) as daemon,
+        Client(home) as client,
+    ):
         (scoring,) = (main := psutil.Process(daemon.pid)).children()
         client.enroll("allison", ALLISON)
         (enrolling,) = set(main.children()) - {scoring}

@@ -9,9 +9,8 @@ from typer.testing import CliRunner
 from streamd.base.settings import Settings
 from streamd.cli import app
 from streamd.speakers.bulk import FLAGGED, enrol_all
-from streamd.speakers.claiming import claim_from_store
+from streamd.speakers.claiming import StoredSite
 from streamd.speakers.local import Local
-from streamd_pipeline.call import Call
 from support import join, refused, tone, verdicts, voice, write
 
 ALLISON, ALLISON_LATER = voice("allison-enrol"), voice("allison-call", 34, 50)
@@ -26,9 +25,8 @@ def local():
 
 
 def judged(local, speaker_id, *parts):
-    voiceprints = local.registrar.voiceprints
-    call = Call(voiceprints.profile, local.records.settings.policy)
-    claim_from_store(call, speaker_id, local.records, voiceprints)
+    site = StoredSite(local.records)
+    call = site.start(site.account(speaker_id))[0]
     return [*call.push(join(*parts)), call.finish()]
 
 
@@ -129,8 +127,8 @@ def test_another_voice_needs_an_override_to_add_and_new_consent_to_replace(local
     with Local(Settings(require_consent=True)) as strict, refused("consent_required"):
         strict.enroll("id", CARLO_LATER.tobytes(), replace=True)
     local.enroll("id", CARLO_LATER.tobytes(), replace=True)
-    assert local.last_stored.voice_changed and local.show("id").consent is None
     assert list(local.audit("id"))[-1].outcome == "voice_changed"
+    assert local.last_stored.voice_changed and local.show("id").consent is None
     with refused("two_voices"):
         local.enroll("id", JUNE.tobytes(), add=True)
     assert local.enroll("id", JUNE.tobytes(), add=True, override="after surgery") > 25

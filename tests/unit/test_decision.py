@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from streamd_pipeline.calibration.start import TUNING
 from streamd_pipeline.decision.judge import Judge
+from streamd_pipeline.decision.risks import chance_left
 from streamd_pipeline.decision.state import Decision, Policy
 from streamd_pipeline.decision.thresholds import SHARES, Thresholds
 from streamd_pipeline.decision.verdict import Evidence, allowance
@@ -103,3 +104,7 @@ def test_the_large_network_hears_less_of_a_voice_that_is_known():
         return heard_s / (400 * 0.48)
 
     assert 0.1 < share_heard(12) == share_heard(-12) < 0.2 < share_heard(0) < 0.7
+
+
+def test_any_number_of_attempts_has_under_three_times_the_chance_of_one():
+    assert sum(chance_left(0.01, failures) for failures in range(10_000)) < 0.03

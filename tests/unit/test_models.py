@@ -6,7 +6,8 @@ import pytest
 
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
-from streamd.models import SHIPPED, hub, load_profile, read_parts
+from streamd.host import hub
+from streamd.models import SHIPPED, load_profile, read_parts
 from streamd.models.arrays import pack, unpack
 from streamd.models.int8 import pool_by_matrix
 from streamd.models.large import load_large

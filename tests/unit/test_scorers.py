@@ -19,6 +19,7 @@ from streamd_pipeline.calibration.fitting import (
     fit_gmm_backend,
 )
 from streamd_pipeline.calibration.thresholds import with_margins
+from streamd_pipeline.decision.history import RECORDING
 from streamd_pipeline.frontend.blocks import blocks_of
 from streamd_pipeline.frontend.lpc import lpc_cepstra, lpc_residual
 from streamd_pipeline.scoring.backend import Backend, EmbeddingReference
@@ -173,10 +174,10 @@ def test_the_residual_adds_evidence_but_no_voiceprint_or_profile_needs_it(cepstr
     plain = replace(cepstral, parts={k: v for k, v in cepstral.parts.items() if k != "residual"})
     whole = enrol(cepstral, voice("carlo", 0, 20))
     without = enrol(replace(plain, name="without the scorer"), voice("carlo", 0, 20))
-    assert without.keys() == set(models_of(cepstral))
+    assert without.keys() == {*models_of(cepstral), RECORDING}
 
     def end(profile, voiceprint, speaker="carlo"):
-        return states(profile, voiceprint, voice(speaker, 22, 37))[-1]
+        return replace(states(profile, voiceprint, voice(speaker, 22, 37))[-1], calibration=None)
 
     assert end(cepstral, without) == end(plain, whole)
     assert end(cepstral, without).first_accept_s is not None

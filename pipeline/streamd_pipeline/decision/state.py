@@ -19,6 +19,8 @@ class Reason(StrEnum):
     NOT_ENOUGH_SPEECH = "not_enough_speech"
     INCONCLUSIVE = "inconclusive"
     UNUSABLE_AUDIO = "unusable_audio"
+    TOO_MANY_ATTEMPTS = "too_many_attempts"
+    RISK = "risk"
     STALE = "stale"
     NO_CLAIM = "no_claim"
     NOT_ENROLLED = "not_enrolled"
@@ -31,6 +33,10 @@ class Reason(StrEnum):
     OVERLOADED = "overloaded"
 
 
+STILL_ACCEPTED = (Reason.MATCH, Reason.STALE, Reason.ON_HOLD)
+"""The reasons of an accept, and of one that only a silence or a hold has followed."""
+
+
 @dataclass(frozen=True)
 class Policy:
     false_accept: float = 0.01
@@ -39,6 +45,7 @@ class Policy:
     """The share of genuine calls that may ever be rejected."""
     stale_after_s: float = 30.0
     speech_gate: bool = True
+    replay_check: bool = True
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamd_pipeline.decision.thresholds import level
 from streamd_pipeline.decision.verdict import Evidence, allowance
 from streamd_pipeline.profile import Profile
-from streamd_pipeline.scoring.claim import Claim, Voiceprint
+from streamd_pipeline.scoring.claim import Voiceprint, as_sums
 from streamd_pipeline.scoring.speech import SpeechBlock, Sums, sums_of
 from streamd_pipeline.units import Floats
 
@@ -23,30 +22,37 @@ class Match(NamedTuple):
     """What is left of the ratio to hold against a `threshold`."""
 
 
+NO_MATCH = Match(0, -math.inf)
+
+
 class Probe:
     """The speech of the voice that is searched for."""
 
     def __init__(self, profile: Profile, sums: Sums, latest: Sequence[SpeechBlock]) -> None:
-        self._profile, self.sums, self._latest = profile, sums, latest
+        self.profile, self.sums, self._latest = profile, sums, latest
 
     @classmethod
     def of(cls, profile: Profile, speech: Sequence[SpeechBlock]) -> Self:
         speech = speech[:SEARCHED_BLOCKS]
         return cls(profile, sums_of(profile.scorers, speech), speech)
 
+    @classmethod
+    def of_voiceprint(cls, profile: Profile, voiceprint: Voiceprint) -> Self:
+        return cls(profile, as_sums(profile.scorers, voiceprint), ())
+
     def nearest(self, directions: Floats, count: int) -> list[int]:
-        """The rows most like it, in no order. Each row is a `direction` of the best scorer."""
-        scorer = self._profile.best
+        """The rows most like it, the nearest first. Each is a `direction` of the best scorer."""
+        scorer = self.profile.best
         heard = scorer.direction(scorer.enrol_sums(self.sums.parts[scorer.name]))
-        count = min(count, len(directions))
-        rows: list[int] = np.argpartition(directions @ heard, -count)[-count:].tolist()
-        return rows
+        count, cosines = min(count, len(directions)), directions @ heard
+        rows: list[int] = np.argpartition(cosines, -count)[-count:].tolist()
+        return sorted(rows, key=lambda row: -cosines[row])
 
     def match(self, voiceprint: Voiceprint, looks: float = 1) -> Match:
-        profile = self._profile
-        inputs = profile.matcher.inputs(Claim(profile.scorers, voiceprint), self.sums, self._latest)
+        profile = self.profile
+        inputs = profile.matcher.inputs(profile.claim(voiceprint), self.sums, self._latest)
         if not inputs:
-            return Match(0, -math.inf)
+            return NO_MATCH
         evidence = Evidence(profile.matcher.llr(inputs), self.sums.new_seconds, looks)
         return Match(evidence.llr, evidence.llr - allowance(evidence, profile.tuning))
 
@@ -54,7 +60,7 @@ class Probe:
 def threshold(profile: Profile, share: float, voices: int) -> float:
     """Passed by this share of strangers in all, when each is compared with so many voices."""
     # The table is for a voice of the same sex and a whole call's looks: about three of these.
-    return level(profile.parts["thresholds"]["accept"], share / max(1, voices / 3))
+    return profile.accept_level(share / max(1, voices / 3))
 
 
 class Gallery:
@@ -63,9 +69,7 @@ class Gallery:
     def __init__(self, profile: Profile, voices: Mapping[str, Voiceprint]) -> None:
         self.profile, self._voices = profile, list(voices.items())
         scorer = profile.best
-        self._directions = np.array(
-            [scorer.direction(voiceprint[scorer.fingerprint]) for voiceprint in voices.values()]
-        )
+        self._directions = scorer.directions([v[scorer.fingerprint] for v in voices.values()])
 
     def __len__(self) -> int:
         return len(self._voices)
@@ -74,10 +78,14 @@ class Gallery:
         self, probe: Probe, looks: float = 1, but: Collection[str] = ()
     ) -> tuple[str, Match]:
         """The voice most like the probe's, `but` for some. An empty id if there is none."""
-        rows = probe.nearest(self._directions, 1 + len(but)) if self._voices else []
-        voices = [self._voices[row] for row in rows if self._voices[row][0] not in but]
-        matches = [(name, probe.match(voiceprint, looks)) for name, voiceprint in voices]
-        return max(matches, key=lambda pair: pair[1].nats, default=("", Match(0, -math.inf)))
+        found = self.shortlist(probe, 1 + len(but))
+        others = [(name, voiceprint) for name, voiceprint in found if name not in but]
+        return (others[0][0], probe.match(others[0][1], looks)) if others else ("", NO_MATCH)
+
+    def shortlist(self, probe: Probe, count: int) -> list[tuple[str, Voiceprint]]:
+        """By the best scorer alone, the nearest first."""
+        rows = probe.nearest(self._directions, count) if self._voices else []
+        return [self._voices[row] for row in rows]
 
     def any_of(self, probe: Probe, but: Collection[str] = ()) -> float:
         """The log-likelihood ratio that the probe is one of these voices, whichever."""

@@ -140,8 +140,9 @@ class Replays:
     def _weigh(self, search: _Search, voice: Voice) -> None:
         """A prompt can be taken for a part of the caller, so what matches is scored alone."""
         if search.gain < _DOUBT_GAIN:
-            is_open = search.has_hint or voice.spoken_s < _SHORTEST_S
-            self.suspects = is_open and not search.is_cleared
+            # The accepted caller may come back as a new voice, and should not wait again.
+            is_cleared = any(each.is_cleared for each in self._searches.values())
+            self.suspects = (search.has_hint or voice.spoken_s < _SHORTEST_S) and not is_cleared
             return
         matched = [e for e in self._tracker.entries_of(voice) if search.gains.get(e.number)]
         if matched and matched[-1].number >= search.rescore_at:

@@ -107,6 +107,13 @@ class Weigher:
         scores = (matcher.inputs(claim, sums, speech) for claim in self._holders.values())
         return max((matcher.llr(inputs) for inputs in scores if inputs), default=0)
 
+    def own_match(self, voice: Voice) -> tuple[str | None, float] | None:
+        """The holder that a scored voice is most like by now, and the ratio without any anchor."""
+        if voice not in self._scores or voice.sums.fault is not None:
+            return None
+        self._score(voice)
+        return max(self._scores[voice].own_llrs.items(), key=lambda pair: pair[1])
+
     def _reconsider(self) -> None:
         """The caller may now be an agent, and so may the voice that had the phone before."""
         for voice in self.tracker.voices:

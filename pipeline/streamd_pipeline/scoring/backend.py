@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamd_pipeline.scoring.scorer import Scores
+from streamd_pipeline.scoring.site import SiteCohort
 from streamd_pipeline.units import Arrays, Floats
 
 _NEAREST_SHARE = 0.1
@@ -54,23 +55,30 @@ class Backend:
 
 
 class EmbeddingReference:
-    def __init__(self, backend: Backend, embedding: Floats) -> None:
+    def __init__(self, backend: Backend, embedding: Floats, site: SiteCohort | None = None) -> None:
         self._backend, self._enrolled = backend, backend.place(embedding)
+        self._site = site and site.without(self._enrolled.direction)
+        self._enrolled_mean = self._nearest_mean(self._enrolled)
 
     def scores(self, sums: Floats, latest: Sequence[object] = ()) -> Scores:
-        enrolled, heard = both = self._enrolled, self._backend.place(sums)
-        cosine = float(enrolled.direction @ heard.direction)
+        enrolled, heard = self._enrolled, self._backend.place(sums)
+        cosine, heard_mean = float(enrolled.direction @ heard.direction), self._nearest_mean(heard)
+        enrolled_norm = (cosine - self._enrolled_mean) / enrolled.nearest_deviation
         values = (
-            sum((cosine - v.nearest_mean) / v.nearest_deviation for v in both) / 2,  # S-norm
+            (enrolled_norm + (cosine - heard_mean) / heard.nearest_deviation) / 2,  # S-norm
             cosine,
             float(enrolled.raw @ heard.raw),
             float(enrolled.likenesses @ heard.likenesses),
-            (enrolled.nearest_mean + heard.nearest_mean) / 2,
+            (self._enrolled_mean + heard_mean) / 2,
             heard.novelty,
             enrolled.novelty,
         )
         named = zip(MATCH_SCORES + CONDITION_SCORES, values, strict=True)
         return {self._backend.name + end: value for end, value in named}
+
+    def _nearest_mean(self, placed: _Placed) -> float:
+        usual = placed.nearest_mean
+        return usual + self._site.gap(placed.direction, usual) if self._site else usual
 
 
 def unit(vectors: Floats) -> Floats:

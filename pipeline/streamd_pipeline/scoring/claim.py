@@ -13,6 +13,8 @@ Voiceprint = Mapping[str, Arrays]
 """One part for each scorer, by the fingerprint of the model that made it, and `CONDITIONS`."""
 
 CONDITIONS = "conditions"
+OFFSET = "offset_nats"
+"""The one input that is added to the ratio as it is."""
 CONDITION_INPUTS = (
     "shortness",
     "enrolled_shortness",
@@ -24,7 +26,10 @@ CONDITION_INPUTS = (
 
 
 class Claim:
-    def __init__(self, scorers: Mapping[str, Scorer], voiceprint: Voiceprint) -> None:
+    def __init__(
+        self, scorers: Mapping[str, Scorer], voiceprint: Voiceprint, offset_nats: float = 0
+    ) -> None:
+        self._offset_nats = offset_nats + float(voiceprint[CONDITIONS].get(OFFSET, 0))
         self._references = {
             name: scorer.reference(voiceprint[scorer.fingerprint])
             for name, scorer in scorers.items()
@@ -35,8 +40,7 @@ class Claim:
     @classmethod
     def of_sums(cls, scorers: Mapping[str, Scorer], sums: Sums) -> Self:
         """To compare one voice of a call with another."""
-        parts = {s.fingerprint: s.enrol_sums(sums.parts[name]) for name, s in scorers.items()}
-        claim = cls(scorers, parts | conditions_of(sums))
+        claim = cls(scorers, as_voiceprint(scorers, sums))
         if sums.embedded_s:  # the best scorer may have heard only a part
             claim._shortness = shortness(sums.embedded_s)
         return claim
@@ -50,11 +54,27 @@ class Claim:
             "unequal_contrast": abs(contrast - self._contrast),
             "large_shortness": shortness(min(sums.new_seconds, sums.embedded_s)),
             "unusable": sums.unusable_nats,
+            OFFSET: self._offset_nats,
         }
         for name, reference in self._references.items():
             observations = [block.observations[name] for block in latest]
             inputs |= reference.scores(sums.parts[name], observations)
         return inputs
+
+
+def as_voiceprint(scorers: Mapping[str, Scorer], sums: Sums) -> Voiceprint:
+    parts = {s.fingerprint: s.enrol_sums(sums.parts[name]) for name, s in scorers.items()}
+    return parts | conditions_of(sums)
+
+
+def as_sums(scorers: Mapping[str, Scorer], *voiceprints: Voiceprint) -> Sums:
+    """As if all their speech had been said on one call."""
+    total = Sums(scorers)
+    for voiceprint in voiceprints:
+        parts = {name: s.sums_from(voiceprint[s.fingerprint]) for name, s in scorers.items()}
+        seconds, contrast = (float(voiceprint[CONDITIONS][n]) for n in ("seconds", "contrast"))
+        total.add_sums(Sums.from_parts(scorers, parts, seconds, contrast))
+    return total
 
 
 def conditions_of(sums: Sums) -> dict[str, Arrays]:

@@ -83,6 +83,10 @@ class Gmm(Scorer):
         rows = sums.reshape(len(self.ubm.means), -1)
         return self._adapted(np.maximum(rows[:, 0], 0), rows[:, 1:])
 
+    def sums_from(self, enrolled: Arrays) -> Floats:
+        counts = enrolled["counts"].astype(np.float32)[:, None]
+        return np.hstack([counts, enrolled["offsets"] * (counts + RELEVANCE)]).ravel()
+
     def _adapted(self, counts: Floats, sums: Floats) -> Arrays:
         # The line is estimated with the speaker's offset integrated out, then MAP takes the rest.
         share = RELEVANCE / (counts + RELEVANCE)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from streamd_pipeline.scoring.claim import Claim
+from streamd_pipeline.scoring.claim import OFFSET, Claim
 from streamd_pipeline.scoring.fusion import Fusion
 from streamd_pipeline.scoring.residual import ResidualFusion
 from streamd_pipeline.scoring.scorer import Scores
@@ -32,4 +32,4 @@ class Matcher:
     def llr(self, inputs: Scores) -> float:
         # Not every voiceprint has the residual's sums.
         fusion = self._residual if self._residual and "pitch" in inputs else self._identity
-        return fusion.llr(inputs)
+        return fusion.llr(inputs) + inputs[OFFSET]

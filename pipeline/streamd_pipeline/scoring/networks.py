@@ -20,6 +20,7 @@ from streamd_pipeline.scoring.backend import (
     unit,
 )
 from streamd_pipeline.scoring.scorer import Scorer, fingerprint
+from streamd_pipeline.scoring.site import SiteCohort
 from streamd_pipeline.units import (
     BLOCK_FRAMES,
     CHUNK_BLOCKS,
@@ -36,21 +37,29 @@ class Embedder(Scorer):
     """Its sums are embeddings, each weighted by its seconds."""
 
     backend: Backend
+    _site: SiteCohort | None = None
 
-    def using(self, backend: Backend) -> Self:
+    def using(self, backend: Backend, site: SiteCohort | None = None) -> Self:
         """The same network, and so the same voiceprints, behind another back end."""
         twin = copy(self)
-        twin.backend = backend
+        twin.backend, twin._site = backend, site
         return twin
 
     def enrol_sums(self, sums: Floats) -> Arrays:
         return {"embedding": sums.copy()}
 
+    def sums_from(self, enrolled: Arrays) -> Floats:
+        return enrolled["embedding"].astype(np.float32)
+
     def reference(self, enrolled: Arrays) -> EmbeddingReference:
-        return EmbeddingReference(self.backend, enrolled["embedding"])
+        return EmbeddingReference(self.backend, enrolled["embedding"], self._site)
 
     def direction(self, enrolled: Arrays) -> Floats:
         return self.backend.project(enrolled["embedding"])
+
+    def directions(self, parts: Sequence[Arrays]) -> Floats:
+        embeddings = np.array([enrolled["embedding"] for enrolled in parts], np.float32)
+        return self.backend.project(embeddings.reshape(-1, self.sums_size))
 
 
 class SmallNetwork(Embedder):

@@ -61,11 +61,18 @@ class Scorer(ABC):
         """As much of that part as sums alone can give."""
 
     @abstractmethod
+    def sums_from(self, enrolled: Arrays) -> Floats:
+        """The reverse of `enrol_sums`, so that a voiceprint can stand in for a call."""
+
+    @abstractmethod
     def reference(self, enrolled: Arrays) -> Reference: ...
 
     @abstractmethod
     def direction(self, enrolled: Arrays) -> Floats:
         """A unit vector that is near those of like voices, to search many at once."""
+
+    def directions(self, parts: Sequence[Arrays]) -> Floats:
+        return np.array([self.direction(enrolled) for enrolled in parts], np.float32)
 
 
 def fingerprint(kind: str, *parts: bytes) -> str:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamd_pipeline.frontend.detector import OUTPUTS, Fault
+from streamd_pipeline.frontend.detector import ORDINARY, OUTPUTS, Fault
 from streamd_pipeline.frontend.fingerprint import NO_MARKS, Marks
 from streamd_pipeline.scoring.networks import LargeNetwork
 from streamd_pipeline.scoring.scorer import Scorer
@@ -49,6 +49,20 @@ class Sums:
         """How much of the speech the large network has heard."""
         for block in speech:
             self.add(block)
+
+    @classmethod
+    def from_parts(
+        cls,
+        scorers: Mapping[str, Scorer],
+        parts: dict[str, Floats],
+        seconds: float,
+        contrast: float,
+    ) -> Self:
+        """Of so much ordinary speech, all of which the large network has heard."""
+        sums = cls(scorers)
+        sums.parts, sums.embedded_s = parts, seconds * (LargeNetwork.name in scorers)
+        sums._conditions[:] = np.multiply([1, 1, contrast, 0, *ORDINARY.tolist()], seconds)
+        return sums
 
     def add(self, block: SpeechBlock, weight: float = 1) -> None:
         for name, scorer in self._scorers.items():

@@ -65,6 +65,9 @@ class Thevenaz(Scorer):
     def enrol_sums(self, sums: Floats) -> Arrays:
         return {"sums": sums.copy()}
 
+    def sums_from(self, enrolled: Arrays) -> Floats:
+        return enrolled["sums"].copy()
+
     def enrol(self, observations: Sequence[Cepstra]) -> Arrays:
         enrolled = {
             **self.enrol_sums(self.sums_of(observations)),

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from streamd_pipeline.decision.history import RECORDING
+from streamd_pipeline.frontend.fingerprint import fingerprint_of
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.claim import CONDITIONS, Voiceprint, conditions_of
 from streamd_pipeline.scoring.extractor import Extractor
@@ -36,7 +38,7 @@ class AgentVoice(Unenrollable):
 
 
 def models_of(profile: Profile) -> list[str]:
-    """The parts that its voiceprints have."""
+    """The parts that a voiceprint needs in it."""
     return [CONDITIONS, *(scorer.fingerprint for scorer in profile.scorers.values())]
 
 
@@ -91,4 +93,8 @@ def voiceprint_of(profile: Profile, speech: Sequence[SpeechBlock]) -> Voiceprint
         scorer.fingerprint: scorer.enrol([block.observations[name] for block in speech])
         for name, scorer in profile.scorers.items()
     }
-    return voiceprint | conditions_of(Sums({}, speech))
+    return {**voiceprint, **conditions_of(Sums({}, speech)), **recording_of(speech)}
+
+
+def recording_of(speech: Iterable[SpeechBlock]) -> Voiceprint:
+    return {RECORDING: {"fingerprint": np.frombuffer(fingerprint_of(speech), np.uint8)}}

@@ -1,6 +1,6 @@
-"""The voices of known fraudsters, and when a call is held against them."""
+"""The voices of known or likely fraudsters, and when a call is held against them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from weakref import WeakKeyDictionary
 
 from streamd_pipeline.evidence.gallery import Gallery, Probe, threshold
@@ -15,9 +15,19 @@ _LONGEST_UNCHECKED_S = 4 * _CHUNK_S
 
 
 class Watchlist(Gallery):
-    def __init__(self, profile: Profile, voices: Mapping[str, Voiceprint], false_alarm: float):
+    def __init__(
+        self,
+        profile: Profile,
+        voices: Mapping[str, Voiceprint],
+        false_alarm: float,
+        is_the_sites: bool = True,
+    ) -> None:
+        """`is_the_sites` for the list that the profile's site was measured against."""
         super().__init__(profile, voices)
         self.threshold = threshold(profile, false_alarm, len(voices))
+        if is_the_sites and profile.site.watchlist_nats is not None:
+            least = threshold(profile, false_alarm, 1)
+            self.threshold = min(self.threshold, max(least, profile.site.watchlist_nats))
 
 
 class Watch:
@@ -28,13 +38,19 @@ class Watch:
         self._watchlist: Watchlist | None = None
         self._checked_s: WeakKeyDictionary[Voice, float] = WeakKeyDictionary()
         self._watched_s = 0.0
+        self._but: Collection[str] = ()
         self.hit: str | None = None
         self.suspects = False
         """Whether a hit is so near, early in a voice's speech, that an accept should wait."""
 
-    def follow(self, watchlist: Watchlist) -> None:
-        self._watchlist, self.suspects = watchlist, False
-        self._checked_s.clear()
+    def follow(
+        self, watchlist: Watchlist | None, but: Collection[str] = (), again: bool = True
+    ) -> None:
+        """`again` if what has been said is to be checked now, and not at its next turn."""
+        self._watchlist, self._but = watchlist, but
+        if again:
+            self.suspects = False
+            self._checked_s.clear()
 
     def check(self, voice: Voice | None, now: bool = False) -> None:
         if self.hit or not self._watchlist or not voice:
@@ -57,5 +73,6 @@ class Watch:
     def _nearest(self, watchlist: Watchlist, voice: Voice) -> tuple[str, float]:
         """An id, and the nats by which it is a hit."""
         probe = Probe(watchlist.profile, voice.sums, self._tracker.speech_of(voice))
-        name, match = watchlist.nearest(probe, self._watched_s / watchlist.profile.tuning.look_s)
+        looks = self._watched_s / watchlist.profile.tuning.look_s
+        name, match = watchlist.nearest(probe, looks, self._but)
         return name, match.nats - watchlist.threshold

@@ -41,6 +41,12 @@ class Floor:
             return
         voice = tracker.voices[-1]
         if voice is not self.speaking:
+            if (
+                self.speaking
+                and not self.speaking.spoken_s
+                and self.speaking not in self._unrecognised
+            ):
+                self._unrecognised.discard(voice)  # one that began since was found to be this one
             run, self.speaking = tracker.run, voice
             self._spoken_before_s = voice.spoken_s - sum(entry.block.seconds for entry in run)
             if voice is not self.caller:

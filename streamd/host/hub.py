@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+import threading
 from pathlib import Path
 
 from streamd.base.errors import StreamdError
@@ -13,6 +14,7 @@ REVISION = "0743f301363dec56491a490f6d6cbc9d67f9a3bf"
 FILE = "3dspeaker_speech_campplus_sv_zh_en_16k-common_advanced.onnx"
 SHA256 = "aa3cfc16963a10586a9393f5035d6d6b57e98d358b347f80c2a30bf4f00ceba2"
 SIZE_BYTES = 28_281_164
+_PATIENCE_S = 3
 
 
 def pull(folder: Path) -> Path:
@@ -34,6 +36,26 @@ def pull(folder: Path) -> Path:
         if (found := _checksum(Path(fetched))) != SHA256:
             raise StreamdError(f"{FILE} has the checksum {found}, not {SHA256}; not installed")
         return Path(fetched).replace(target)
+
+
+def check_reachable() -> None:
+    """Fails within a few seconds, where a download would retry for minutes."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    causes: list[object] = ["it does not answer"]
+
+    def ask() -> None:
+        try:
+            get_hf_file_metadata(hf_hub_url(REPOSITORY, FILE, revision=REVISION))
+            causes.clear()
+        except Exception as error:
+            causes[0] = str(error).strip().partition("\n")[0]
+
+    # In a thread, since no time-out of the client's covers the search for the host's address.
+    (asking := threading.Thread(target=ask, daemon=True)).start()
+    asking.join(_PATIENCE_S)
+    if causes:
+        raise StreamdError(f"the hub cannot be reached: {causes[0]}")
 
 
 def is_damaged_copy(model: bytes) -> bool:
