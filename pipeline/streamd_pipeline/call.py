@@ -14,6 +14,7 @@ from streamd_pipeline.evidence.gallery import Gallery
 from streamd_pipeline.evidence.replays import MESSAGE
 from streamd_pipeline.evidence.weigher import Weigher
 from streamd_pipeline.frontend.alignment import follow, no_paths
+from streamd_pipeline.frontend.blocks import Block
 from streamd_pipeline.frontend.fingerprint import fingerprint_of, unpack
 from streamd_pipeline.frontend.legs import Legs
 from streamd_pipeline.profile import Profile
@@ -337,5 +338,6 @@ def warm_up(profile: Profile) -> None:
     speech = list(profile.extractor(speech_gate=False).whole(noise))
     call.claim(voiceprint_of(profile, speech))
     call.push(noise)
+    Block(noise).with_noise_floor()
     stored = unpack([fingerprint_of(speech)])
     follow(speech[0].marks, stored, no_paths(stored))

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from numba import njit
 
 from streamd_pipeline.frontend.lpc import lpc_cepstra
 from streamd_pipeline.frontend.spectrum import BIN_HZ, level_db, network_bands, power_spectra
@@ -19,7 +20,7 @@ from streamd_pipeline.units import (
 
 OVERLAP_SAMPLES = FRAME_SAMPLES - HOP_SAMPLES
 _SHORTEST_SAMPLES = 12 * HOP_SAMPLES
-_TOP_BINS, _EMPTY_SHARE = slice(*np.searchsorted(BIN_HZ, [3200, 3600])), 2e-6
+_TOP_BINS, _EMPTY_SHARE = np.searchsorted(BIN_HZ, [3200, 3600]), 2e-6
 _HISS = np.random.default_rng(0).normal(0, 0.02, BLOCK_SAMPLES + OVERLAP_SAMPLES)
 
 
@@ -60,7 +61,7 @@ class Block:
         Every line that the models heard had some noise there, and without it a voice is a
         stranger to them.
         """
-        if self.power[:, _TOP_BINS].sum() > _EMPTY_SHARE * self.power.sum():
+        if _has_top(self.power):
             return self
         filled = Block(to_pcm(self.samples + self.samples.std() * _HISS[: len(self.pcm)]))
         filled.audio, filled.start_sample = self.audio, self.start_sample
@@ -70,6 +71,15 @@ class Block:
     @property
     def seconds(self) -> float:
         return seconds(len(self.pcm) - OVERLAP_SAMPLES)
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _has_top(power: Floats) -> bool:
+    totals = np.zeros(power.shape[1], np.float32)
+    for frame in power:
+        for n in range(len(totals)):
+            totals[n] += frame[n]
+    return bool(totals[_TOP_BINS[0] : _TOP_BINS[1]].sum() > _EMPTY_SHARE * totals.sum())
 
 
 class Chunker:

@@ -34,12 +34,12 @@ _WINDOW_SAMPLES = 2 * MARK_SAMPLES
 _WINDOW = (np.hanning(_WINDOW_SAMPLES + 2)[1:-1] / 32768).astype(np.float32)
 _FIRST_BIN, _BINS = 8, 128
 _BIN_HZ = (_FIRST_BIN + np.arange(_BINS)) * (SAMPLE_RATE / _WINDOW_SAMPLES)
-_BANK = np.mean([triangles(_BITS + 1, 250, 3200, 500, _BIN_HZ / s) for s in (0.967, 1, 1.033)], 0)
-"""Blurred, so that a few percent of speed leave a harmonic in the same bands."""
-_BANDS = _BANK.T.copy()
+_SPEEDS = (0.967, 1, 1.033)
+_BANDS = np.mean([triangles(_BITS + 1, 250, 3200, 500, _BIN_HZ / s) for s in _SPEEDS], 0).T.copy()
+"""A row for each. They are blurred, so that a harmonic stays in them at a slightly wrong speed."""
 _SILENCE = 4e-7
 _FLOOR_SHARE, _FLOOR_PULL = 0.5, 0.05  # of a band's recent mean, which drowns a line's noise
-_CLEAR_RATIO = 6.8
+_CLEAR_RATIO = 6.8  # a smaller rise or fall is easily tipped by noise, and is not compared
 _FORMAT = b"sfp1"
 _HEADER = struct.Struct("<4sI")  # the format, and the checksum of the bits
 
