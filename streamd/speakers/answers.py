@@ -171,20 +171,21 @@ def _person(records: Records, t: Transaction, person: Person) -> Record:
 
 
 def _speakers(records: Records, t: Transaction, found: Sequence[Voice]) -> list[Record]:
-    unusable = voices.unusable(t, found, records.models)
+    unusable, kept = voices.unusable(t, found, records.models), voices.with_speech(t, found)
     return [
-        _speaker(records, voice, "needs_enrolment" if voice.serial in unusable else "enrolled")
+        _speaker(records, voice, voice.serial not in unusable, voice.serial in kept)
         for voice in found
     ]
 
 
-def _speaker(records: Records, voice: Voice, status: str) -> Record:
-    person = Person.of(voice.id)
+def _speaker(records: Records, voice: Voice, is_usable: bool, has_speech: bool) -> Record:
+    person, status = Person.of(voice.id), "enrolled" if is_usable else "needs_enrolment"
     return msgspec.structs.replace(
         _record(voice),
         id=person.speaker_id,
         holder=person.holder,
         status="expired" if records.has_expired(voice) else status,
+        has_speech=has_speech,
         last_used=_date(voice.used),
         expires=_date(voice.used + records.lifetime_s),
     )

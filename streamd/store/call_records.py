@@ -195,8 +195,8 @@ def cut_off(t: Transaction, nodes: Collection[str]) -> list[CallRecord]:
         query = select(calls.c.record).where(calls.c.node == node, calls.c.ended.is_(None))
         last_heard = timestamp(_last_heard(t, node))
         for each in load(t, t.execute(query).scalars().all(), with_timelines=True):
-            ended = max(last_heard, each.record.started)
-            record = changed(each.record, ended=ended, ended_by=CUT_OFF, outcome="cut_off")
+            ended, seq = max(last_heard, each.record.started), each.record.seq + 1
+            record = changed(each.record, ended=ended, seq=seq, ended_by=CUT_OFF, outcome="cut_off")
             batch.append(replace(each, record=record))
         t.execute(call_journal.delete().where(call_journal.c.node == node))
     save(t, batch)

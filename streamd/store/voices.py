@@ -197,12 +197,17 @@ def sample(
     return list(t.execute(query.order_by(scrambled).limit(most)))
 
 
+def with_speech(t: Transaction, found: Sequence[Voice]) -> set[int]:
+    """The serials of those whose speech is kept."""
+    query = select(speech.c.serial).where(speech.c.serial.in_([voice.serial for voice in found]))
+    return set(t.execute(query).scalars())
+
+
 def unusable(
     t: Transaction, found: Sequence[Voice], models: Callable[[], Collection[str]]
 ) -> set[int]:
     """The serials of those that lack a part, and have no speech to make it from."""
-    serials = {voice.serial for voice in found if not voice.is_erased}
-    serials -= set(t.execute(select(speech.c.serial).where(speech.c.serial.in_(serials))).scalars())
+    serials = {voice.serial for voice in found if not voice.is_erased} - with_speech(t, found)
     if not serials or not (needed := models()):
         return set()
     whole = select(parts.c.serial).where(parts.c.serial.in_(serials), parts.c.model.in_(needed))

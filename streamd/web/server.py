@@ -1,7 +1,5 @@
 """Listens for HTTP."""
 
-import asyncio
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -13,7 +11,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from streamd.calls.feed import Feed
 from streamd.calls.operations import Operations
 from streamd.host.access import Keys
-from streamd.host.network import OPENING_S, Listener
+from streamd.host.http import serve_http
+from streamd.host.network import Listener
 from streamd.web.api import Api
 
 _STATIC = Path(__file__).with_name("static")
@@ -23,7 +22,6 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-_LIBRARY_LOG = logging.Logger("aiohttp", logging.CRITICAL)  # it would quote malformed requests
 
 
 @asynccontextmanager
@@ -53,49 +51,13 @@ async def listen(
     app.add_routes([web.get(f"/{path.name}", partial(_file, path)) for path in _STATIC.iterdir()])
     runner = web.AppRunner(app, shutdown_timeout=0.2)
     await runner.setup()
-    tls = listener.tls() if listener.settings.http_tls else None
-    with listener.binding():
-        server = await asyncio.get_running_loop().create_server(
-            partial(_Connection, listener, runner),
-            listener.address.host,
-            listener.address.ports[0],
-            ssl=tls,
-        )
+    assert runner.server
+    server = await serve_http(listener, runner.server, listener.settings.http_tls)
     try:
         yield
     finally:
         server.close()
         await runner.cleanup()
-
-
-class _Connection(web.RequestHandler):
-    def __init__(self, listener: Listener, runner: web.AppRunner) -> None:
-        assert runner.server
-        loop = asyncio.get_running_loop()
-        super().__init__(
-            runner.server,
-            loop=loop,
-            keepalive_timeout=75,
-            logger=_LIBRARY_LOG,
-            access_log=_LIBRARY_LOG,
-        )
-        self._listener, self._is_counted = listener, False
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        peer = transport.get_extra_info("peername")
-        self._is_counted = bool(peer) and self._listener.admit(peer[0])
-        if self._is_counted:
-            self._loop.call_later(
-                OPENING_S, lambda: None if self._request_count else transport.close()
-            )
-        else:
-            transport.close()
-
-    def connection_lost(self, exc: BaseException | None) -> None:
-        super().connection_lost(exc)
-        if self._is_counted:
-            self._listener.release()
 
 
 async def _file(path: Path, _: web.Request) -> web.Response:

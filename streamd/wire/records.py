@@ -32,6 +32,8 @@ class Record(msgspec.Struct, frozen=True):
     """An account's further holders."""
     speaker_id: str | None = None
     """The account that an agent is linked to."""
+    has_speech: bool | None = None
+    """Whether a speaker's enrolment speech is kept."""
     learnt: list[Lesson] | None = None
     failed_attempts: int | None = None
     """On the account, in the last day. These two are given for one speaker, and not in lists."""

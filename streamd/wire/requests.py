@@ -143,17 +143,20 @@ class ShowCall(_Audited):
     record: str | None = None
 
 
-class History(_Audited):
-    """Search the records of calls, newest first."""
-
+class _Search(_Audited):
     speaker_id: str | None = None
     after: Fragment = ""
     limit: Limit = 100
     call_id: str | None = None
     since: str | None = None
     until: str | None = None
-    outcome: history.Outcome | None = None
     risk: str | None = None
+
+
+class History(_Search):
+    """Search the records of calls, newest first."""
+
+    outcome: history.Outcome | None = None
 
 
 class Overview(_Request):
@@ -251,17 +254,10 @@ class Export(_Audited):
     holder: str | None = None
 
 
-class Audit(_Request):
+class Audit(_Search):
     """Search the audit trail, by default oldest first."""
 
-    speaker_id: str | None = None
-    after: Fragment = ""
-    limit: Limit = 100
-    call_id: str | None = None
-    since: str | None = None
-    until: str | None = None
     outcome: Fragment | None = None
-    risk: str | None = None
     action: str | None = None
     newest_first: bool = False
 

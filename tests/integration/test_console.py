@@ -171,7 +171,7 @@ def test_an_opt_out_is_checked_first_and_can_be_undone(page, site):
     press(page, "Speakers")
     submit(page, "Record an opt-out", id="Cust-011 ")
     expect(page.locator("dialog")).to_contain_text("No such id is enrolled")
-    assert site.client.show("cust-011").status == "enrolled"
+    assert site.client.show("cust-011").enrolled
     press(page.locator("dialog"), "Use .*cust-011.*")
     expect(page.locator("#notice")).to_contain_text("their voiceprint was erased")
     expect(page.locator("#speaker .badge")).to_have_text("opted out")
@@ -322,6 +322,43 @@ def test_a_daemon_that_freezes_dies_or_stops_leaves_no_accept(page, home):
         accepted(site, "stopped", voice("allison-call", 0, 12))
         site.daemon.terminate()
         expect(row_of(page, "stopped")).to_contain_text("cut off")
+
+
+def test_a_fraud_group_risks_and_what_a_voiceprint_learns(page, home):
+    with running(home) as site:
+        client = site.client
+        for name, recording in {"allison": "allison-enrol", "ivr": "ivrvoice"}.items():
+            client.enroll(name, voice(recording).tobytes())
+            client.start(f"thief-{name}", name)
+            client.send(
+                f"thief-{name}", voice("carlo", *((0, 20) if name == "ivr" else (24, 44))).tobytes()
+            )
+            assert client.end(f"thief-{name}").decision == "reject"
+            client.show(name)  # waits until the voice is remembered
+        sign_in(page, site)
+        press(page, "Fraud groups")
+        expect(page.locator("#groups h3")).to_contain_text("One voice on 2 accounts")
+        submit(page, "Add to watchlist", id="gang")
+        expect(page.locator("#notice")).to_contain_text("is on the watchlist")
+        press(page, "Watchlist")
+        submit(page, "Remove")
+        expect(page.locator("#watchlist .empty")).to_be_visible()
+
+        press(page, "Calls")
+        for call_id, start_s in (("doubted", 0), ("proved", 30)):
+            client.start(call_id, "allison")
+            client.send(call_id, voice("allison-call", start_s, start_s + 16).tobytes())
+        row_of(page, "doubted").click()
+        submit(page, "Add a risk", risk="sim_swap")
+        expect(row_of(page, "doubted")).to_contain_text(re.compile("undecided.*sim_swap"))
+        client.end("proved")
+        row_of(page, "proved").click()
+        submit(page, "Confirm the caller")
+        expect(page.locator("#notice")).to_contain_text("is confirmed")
+        page.locator("#call").get_by_role("link", name="allison").click()
+        expect(page.locator(".person")).to_contain_text(re.compile("speech itself.*proved"))
+        submit(page, "Undo learning")
+        expect(page.locator(".person")).to_contain_text("nothing yet")
 
 
 def test_five_hundred_calls_may_start_at_once(page, site):

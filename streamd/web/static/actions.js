@@ -128,10 +128,15 @@ export const watch = ({ call_id, group } = {}) =>
   dialog({
     title: "Add a voice to the watchlist",
     text: "Calls with this voice will be rejected, whoever they claim to be.",
-    fields: [idField("Name for this voice"), !call_id && !group && fileFields("The caller's"), text("Note", "note")],
+    fields: [
+      idField("Name for this voice"),
+      !call_id && !group && fileFields("The caller's"),
+      field("If the name is taken", { name: "add", options: { "": "Change nothing", true: "This is more of that voice" } }),
+      text("Note", "note"),
+    ],
     verb: "Add",
     async send({ id, ...rest }, form) {
-      const words = { speaker_exists: `${quoted(id)} is on the watchlist already. Choose another name.` };
+      const words = { speaker_exists: `${quoted(id)} is on the watchlist already. Choose another name, or “This is more of that voice”.` };
       try {
         const { warning } = await post("watchlist/-", { entry_id: id, call_id, group, careful: true, ...rest }, words);
         notice(reworded(`${quoted(id)} is on the watchlist${warning ? `, but ${warning}` : ""}`));
