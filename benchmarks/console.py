@@ -77,7 +77,7 @@ def main():
     options, address, stop = parser.parse_args(), f"127.0.0.1:{free_port()}", threading.Event()
     with (
         tempfile.TemporaryDirectory() as folder,
-        launched(home := Path(folder), http=address, log_level="error"),
+        launched(home := Path(folder), http=address, profile="embedded", log_level="error"),
         Client(home) as client,
         sync_playwright() as driver,
         driver.chromium.launch(executable_path=shutil.which("chromium")) as browser,

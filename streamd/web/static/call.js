@@ -6,9 +6,9 @@ import { calls, change, hasEnded, verdict } from "./live.js";
 import { $, button, facts, heading, make, refill, write } from "./page.js";
 import { amend, link, speakerLink, step } from "./route.js";
 import { draw } from "./timeline.js";
-import { ENDINGS, OUTCOMES, badge, clock, concerns, idText, marks, percent, person, signed, time, why } from "./words.js";
+import { ENDINGS, OUTCOMES, badge, clock, concerns, idText, isTag, marks, percent, person, signed, time, why } from "./words.js";
 
-const REFRESH_MS = 1000, RETRY_MS = 3000;
+const REFRESH_MS = 1000, RETRY_MS = 3000, CONFIRM_MS = 86_400_000;
 
 /** Puts the panel beside `list` whenever the address names a call. */
 export function beside(list) {
@@ -65,7 +65,7 @@ function callPanel(callId, recordId) {
     watch: action("Add to watchlist…", "manage", () => watch({ call_id: callId })),
     risk: action("Add a risk…", "calls", () => addRisk(callId)),
   };
-  const confirm = action("Confirm the caller…", "calls", () => confirmCaller(callId, record.speaker_id));
+  const confirm = action("Confirm the caller…", "manage", () => confirmCaller(callId, record.speaker_id));
   const hint = make("p.quiet.small");
   const element = make(
     "aside.card",
@@ -108,8 +108,8 @@ function callPanel(callId, recordId) {
     showState();
     showActions();
     if (!record) return;
-    const { claims, voices, ended, first_accept_s, watchlist_hit, false_accept, calibration } = record;
-    refill(details, [claims, voices, ended, first_accept_s, watchlist_hit, false_accept, calibration], () => describe(record));
+    const { claims, voices, ended, first_accept_s, watchlist_hit, false_accept, calibration, message } = record;
+    refill(details, [claims, voices, ended, first_accept_s, watchlist_hit, false_accept, calibration, message], () => describe(record));
     const drawing = `${record.seq} ${chart.clientWidth}`;
     if (drawing !== drawnFor) draw(chart, timeline);
     drawnFor = drawing;
@@ -133,7 +133,8 @@ function callPanel(callId, recordId) {
     const barred = isLive ? "" : isOver ? "This call has ended." : "This node has no word of the call.";
     for (const each of Object.values(whileLive)) each.bar(barred);
     if (report?.state === "listening") whileLive.enrol.bar("An enrolment is under way.");
-    confirm.bar(record?.speaker_id ? "" : "Nobody is claimed.");
+    const isOld = record?.ended && Date.now() - Date.parse(record.ended) > CONFIRM_MS;
+    confirm.bar(!record?.speaker_id || isTag(record.speaker_id) ? "Nobody is claimed." : isOld ? "This call ended over a day ago." : "");
     const limit = may("manage") ? "" : `Your role allows ${may("calls") ? "only some" : "none"} of these.`;
     write(hint, record ? `${barred} ${limit}`.trim() : "");
     write(answer, own?.identified ?? "");
@@ -167,6 +168,7 @@ function describe(record) {
     Started: time(record.started),
     Ended: record.ended && [time(record.ended), make("div.quiet", {}, ENDINGS[record.ended_by] ?? record.ended_by)],
     "Until then": record.outcome === "cut_off" && `${OUTCOMES[record.decision]}: ${why(record)}`,
+    Note: record.reason !== "unusable_audio" && record.message,
     "First accept": record.first_accept_s === null ? "none" : `after ${record.first_accept_s.toFixed(1)} s`,
     "New voices": changes.length ? `at ${changes.join(", ")}` : "none",
     Transfers: record.streams - 1,
@@ -178,6 +180,6 @@ function describe(record) {
     }),
     "Held to": `${percent(record.false_accept)} false accepts`,
     Model: record.model,
-    Calibration: record.calibration,
+    Calibration: record.calibration !== record.model && record.calibration,
   });
 }

@@ -3,7 +3,7 @@
 import { ask } from "./api.js";
 import { loader } from "./list.js";
 import { daemon } from "./live.js";
-import { button, field, heading, make, refill } from "./page.js";
+import { button, field, heading, make, write } from "./page.js";
 import { link, place, step } from "./route.js";
 import { OUTCOMES, counted, dateOf, midnight, percent, riskName, zone } from "./words.js";
 
@@ -34,9 +34,9 @@ export function overviewPage() {
   function tick() {
     if (performance.now() > loadedAt + REFRESH_MS && !content.contains(document.activeElement)) load();
     const { site_speakers, site_share } = daemon.heartbeat ?? {};
-    refill(site, [site_speakers, site_share], () =>
-      site_speakers !== undefined && `The site has calibrated itself on ${counted(site_speakers, "speaker")}, who make up ${percent(site_share)} of its calibration.`,
-    );
+    if (!daemon.heartbeat) return;
+    const speakers = counted(site_speakers, "speaker");
+    write(site, site_share ? `The site's own calibration counts ${percent(site_share)}, from ${speakers}.` : `With ${speakers}, the site does not calibrate itself yet.`);
   }
 
   return { element: make("div.stack", { id: "overview" }, heading("Overview", days), content, site), update, tick };

@@ -12,6 +12,7 @@ const REASONS = {
   no_claim: "nobody is claimed",
   not_enrolled: "that id is not enrolled",
   unavailable: "the store cannot be read",
+  risk: "another system reported a risk",
   too_many_attempts: "too many failed attempts",
   enrolled_this_call: "enrolled during this call",
 };
@@ -86,7 +87,7 @@ export const dateOf = (moment) => new Date(moment - 60_000 * moment.getTimezoneO
 /** For an event or a record. */
 export function why({ decision, reason, holder, message }) {
   if (decision === "accept" && holder) return `the voice matches ${isTag(holder) ? "a holder" : visible(holder)}`;
-  return message || (REASONS[reason] ?? spaced(reason));
+  return (reason === "unusable_audio" && message) || (REASONS[reason] ?? spaced(reason));
 }
 
 export const badge = (kind, text = OUTCOMES[kind] ?? kind) =>
@@ -95,7 +96,7 @@ export const badge = (kind, text = OUTCOMES[kind] ?? kind) =>
 /** What a supervisor should know about a call, whatever its decision is now. */
 export function concerns({ risks, watchlist_hit, ever_rejected, speaker_changes, decision, outcome }) {
   const showsReject = decision === "reject" && (!outcome || outcome === "reject");
-  const earlier = speaker_changes ? "another voice was rejected" : "rejected earlier";
+  const earlier = decision === "reject" ? "rejected" : speaker_changes ? "another voice was rejected" : "rejected earlier";
   return [...risks.map(riskName), watchlist_hit && "watchlist", ever_rejected && !showsReject && earlier].filter(Boolean);
 }
 
