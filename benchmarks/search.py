@@ -1,15 +1,13 @@
-"""Error rates of identification, of the watchlist and of the check for two voices.
+"""Error rates of identification and of the check for two voices.
 
     python benchmarks/search.py CORPUS [--part dev] [--model campplus.onnx]
 
 Each speaker is enrolled from 30 s of one sitting, and calls from the others. Open-set rates come
-from two halves of the speakers, each enrolled in turn. The long watchlist is filled up with
-training speakers, through simulated lines.
+from two halves of the speakers, each enrolled in turn.
 """
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -18,17 +16,11 @@ from threadpoolctl import threadpool_limits
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
 from streamd.models import load_profile
-from streamd.offline.codecs import telephone_codecs
 from streamd.offline.lists import read_clip, read_recordings
 from streamd.speakers.local import Local
-from streamd_pipeline.call import Call
-from streamd_pipeline.training.lines import Simulator
 from streamd_pipeline.units import SAMPLE_RATE, to_bytes
-from streamd_pipeline.voiceprints.enrolment import TwoVoices, enrol, enrolment_speech
+from streamd_pipeline.voiceprints.enrolment import TwoVoices
 from streamd_pipeline.voiceprints.screening import customer_speech
-from streamd_pipeline.voiceprints.watchlist import Watchlist
-
-LONG_LIST = 1000
 
 
 def part(entry, start_s, end_s):
@@ -65,76 +57,6 @@ def identification(model, first, calls, halves):
     report("1:(n+1): an enrolled caller is named", named)
     report("1:(n+1): an enrolled caller gets another's name", misnamed)
     report("1:(n+1): a stranger is named", strangers)
-
-
-def fillers(profile, corpus):
-    entries, rng = read_recordings(corpus / "train"), np.random.default_rng(0)
-    longest = sorted(entries, key=lambda entry: -entry.clip[0].path.stat().st_size)
-    clips = {entry.speaker: entry for entry in reversed(longest[: LONG_LIST + 100])}
-    voices = [part(entry, 0, 20) for entry in clips.values()][:LONG_LIST]
-    simulator = Simulator(telephone_codecs()[:4], voices)
-    heard = (simulator.send(voice, rng) for voice in voices)
-    return {
-        f"filler-{n}": enrol(profile, pcm)
-        for n, pcm in enumerate(heard)
-        if any(profile.extractor().whole(pcm))
-    }
-
-
-def watchlist(profile, first, calls, halves, filling):
-    prints = {
-        s: enrol(profile, enrolment_speech(profile, [part(e, 0, 30)])) for s, e in first.items()
-    }
-    lists = {}
-    for size in (0, LONG_LIST):
-        for half in halves:
-            voices = dict(list(filling.items())[: max(0, size - len(half))]) | {
-                s: prints[s] for s in half
-            }
-            lists.setdefault(size, []).append(
-                (half, Watchlist(profile, voices, Settings().false_alarm))
-            )
-    found, false = {size: [] for size in lists}, {size: [] for size in lists}
-    for entry in calls:
-        ticks = profile.extractor().ticks(read_clip(entry.clip))
-        for size, both in lists.items():
-            for half, listed in both:
-                # A fraudster claims to be someone else, and anyone else claims to be who they are.
-                other = next(s for s, e in first.items() if s not in half and e.sex == entry.sex)
-                call = Call(profile, Settings().policy)
-                call.watch(listed)
-                call.claim(prints[other if entry.speaker in half else entry.speaker])
-                for tick in ticks:
-                    call.hear(tick)
-                (found if entry.speaker in half else false)[size].append(
-                    bool(call.finish().alarms.watchlist_hit)
-                )
-    for size, both in lists.items():
-        report(f"Watchlist of {len(both[0][1])}: a listed caller is found", found[size])
-        report(f"Watchlist of {len(both[0][1])}: false alarms", false[size])
-    half, listed = lists[LONG_LIST][0]
-    cost(
-        profile,
-        listed,
-        [(prints[e.speaker], read_clip(e.clip)) for e in calls if e.speaker not in half][:40],
-    )
-
-
-def cost(profile, listed, calls):
-    cpu_s = {None: 0, listed: 0}
-    for voiceprint, pcm in calls:
-        for watched in cpu_s:
-            started, call = time.process_time(), Call(profile, Settings().policy)
-            if watched:
-                call.watch(watched)
-            call.claim(voiceprint)
-            call.push(pcm)
-            call.finish()
-            cpu_s[watched] += time.process_time() - started
-    print(
-        f"| Watchlist of {len(listed)}: added to the scoring of a call | "
-        f"{cpu_s[listed] / cpu_s[None] - 1:.1%} |"
-    )
 
 
 def two_voices(profile, entries):
@@ -175,7 +97,6 @@ def main():
     print(f"| | `{profile.name}` |\n|---|---|")
     two_voices(profile, entries)
     identification(options.model, first, calls, halves)
-    watchlist(profile, first, calls, halves, fillers(profile, options.corpus))
 
 
 if __name__ == "__main__":
