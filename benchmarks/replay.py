@@ -23,6 +23,7 @@ from streamd.models import load_profile
 from streamd.offline.codecs import telephone_codecs
 from streamd.offline.lists import read_clip, read_recordings
 from streamd_pipeline.call import Call, warm_up
+from streamd_pipeline.decision.history import History
 from streamd_pipeline.decision.state import Policy
 from streamd_pipeline.frontend.fingerprint import fingerprint_of
 from streamd_pipeline.training.lines import Simulator
@@ -79,7 +80,7 @@ class Bench:
 
     def call(self, voiceprint, recordings, ticks):
         call = Call(self.profile, Policy())
-        call.claim(voiceprint, recordings=recordings)
+        call.claim(voiceprint, history=History(recordings=recordings))
         call.hear_all(ticks)
         call.finish()
         return call
@@ -144,7 +145,7 @@ def cost(bench, entries):
         runs = defaultdict(list)
         for name, stored in [("none", []), ("30 s", [own]), ("1200 s", bench.full_set([own]))] * 3:
             started, call = time.process_time(), Call(bench.profile, Policy())
-            call.claim(voiceprint, recordings=stored)
+            call.claim(voiceprint, history=History(recordings=stored))
             for tick in ticks:
                 call.push(tick)
             call.finish()

@@ -1,6 +1,6 @@
 """One call: audio in, states out. Files, benchmarks and live calls all come through here."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -106,14 +106,13 @@ class Call:
         voiceprint: Voiceprint | Reason,
         holders: Mapping[str, Voiceprint] = {},
         own_agents: Collection[str] = (),
-        recordings: Sequence[bytes] = (),
         history: History = _NO_HISTORY,
     ) -> State:
         """A reason says why there is no voiceprint of the speaker who is claimed.
 
         `holders` are the further people of a joint account, who count even then. `own_agents`
-        names the agents whose own account it is. `recordings` are the account's fingerprints, and
-        a damaged one raises ValueError before anything has changed.
+        names the agents whose own account it is. A damaged fingerprint raises ValueError before
+        anything has changed.
         """
         voiceprints: dict[str | None, Voiceprint] = dict(holders.items())
         if not isinstance(voiceprint, Reason):
@@ -121,7 +120,7 @@ class Call:
         enrolled = [
             bytes(v[RECORDING]["fingerprint"]) for v in voiceprints.values() if RECORDING in v
         ]
-        heard = [*enrolled, *recordings, *history.recordings] if self._policy.replay_check else []
+        heard = [*enrolled, *history.recordings] if self._policy.replay_check else []
         self._fraud.replays.look_for(unpack(heard))
         self._fraud.claim(history.speaker_id, history.attempts)
         self._without_voiceprint = (
@@ -135,12 +134,6 @@ class Call:
         self._judge.start_claim()
         self._decide()
         return self._report()
-
-    def add_recordings(self, recordings: Sequence[bytes]) -> State | None:
-        """More fingerprints of the claimed account. They apply to what has been said, too."""
-        self._fraud.replays.look_also_for(unpack(recordings))
-        self._decide()
-        return self._report() if self._present_verdict() != self._verdict else None
 
     def fingerprint(self) -> bytes:
         """Of the first 60 s and the latest 30 s that the claimed person may have said, if any."""

@@ -78,4 +78,4 @@ class StoredSite:
         call.watch(self._watchlist)
         call.set_agents(self._agents)
         call.set_strangers(self._strangers)
-        return call, call.claim(*account[:3], history=account.history)
+        return call, call.claim(*account)

@@ -192,7 +192,7 @@ def _apply(call: Call, action: messages.Action) -> list[State]:
         case messages.Claim(given, holders, own_agents, history):
             first = given if isinstance(given, Reason) else unpack_parts(given)
             others = {name: unpack_parts(packed) for name, packed in holders.items()}
-            return [call.claim(first, others, own_agents, history=history)]
+            return [call.claim(first, others, own_agents, history)]
         case messages.SetAttempts(attempts):
             return [call.set_attempts(attempts)]
         case messages.AddRisk(name):

@@ -5,6 +5,7 @@ import pytest
 
 from streamd.offline.codecs import telephone_codecs
 from streamd_pipeline.call import Call
+from streamd_pipeline.decision.history import History
 from streamd_pipeline.decision.state import Policy, Reason
 from streamd_pipeline.evidence.gallery import Gallery
 from streamd_pipeline.frontend.alignment import follow, no_paths
@@ -44,7 +45,7 @@ def enrolled(profile):
 @pytest.fixture
 def call(profile, allison, enrolled):
     call = Call(profile, Policy())
-    call.claim(allison, recordings=[enrolled])
+    call.claim(allison, history=History(recordings=[enrolled]))
     return call
 
 
@@ -74,7 +75,7 @@ def test_a_genuine_call_is_accepted_about_as_soon_as_without_fingerprints(call, 
 def test_the_same_call_is_accepted_only_once(call, profile, allison):
     assert verdicts(call.push(GENUINE)) == ["accept"]
     again = Call(profile, Policy())
-    again.claim(allison, recordings=[call.fingerprint()])
+    again.claim(allison, history=History(recordings=[call.fingerprint()]))
     assert verdicts(again.push(GENUINE[5000:])) == ["reject"]
 
 
@@ -95,7 +96,7 @@ def test_a_replay_stays_through_speech_claims_and_transfers(call, profile, allis
 def test_a_late_claim_finds_a_replay_in_what_was_said(profile, allison, enrolled, since):
     call = Call(profile, Policy())
     call.push(join(ENROLMENT[:120000], since))
-    state = call.claim(allison, recordings=[enrolled])
+    state = call.claim(allison, history=History(recordings=[enrolled]))
     assert (state.reason, state.first_accept_s) == ("replay", None)
 
 
@@ -104,31 +105,27 @@ def test_a_suspect_is_not_cleared_while_an_agent_talks(profile, allison, carlo, 
     too_short = [fingerprint_of(profile.extractor().whole(GENUINE[:16000]))]  # to be proof
     call = Call(profile, Policy())
     call.set_agents(Gallery(profile, {"carlo": carlo}))
-    call.claim(allison, recordings=[] if is_late else too_short)
+    call.claim(allison, history=History(recordings=[] if is_late else too_short))
     found = call.push(join(GENUINE[:32000], voice("carlo", 25, 45)))
     if is_late:
-        found = [call.claim(allison, recordings=too_short)]
+        found = [call.claim(allison, history=History(recordings=too_short))]
     assert verdicts(found) == []
     assert call.push(voice("allison-call", 40, 60))[-1].decision == "accept"
 
 
-def test_fingerprints_that_arrive_later_apply_too(call, profile):
-    assert call.push(GENUINE)[-1].decision == "accept"
-    assert call.add_recordings([stored(profile, voice("allison-call", 40, 60))]) is None
-    assert call.add_recordings([stored(profile, GENUINE)]).reason == "replay"
-
-
 def test_a_damaged_fingerprint_leaves_the_claim_as_it_was(call, carlo, enrolled):
     with pytest.raises(ValueError, match="damaged"):
-        call.claim(carlo, recordings=[enrolled[:-1]])
+        call.claim(carlo, history=History(recordings=[enrolled[:-1]]))
     assert call.push(PLAYED)[-1].reason == "replay"
 
 
 @pytest.mark.parametrize(
     "parts", [(GREETING, GENUINE), (GENUINE, GREETING, voice("allison-call", 48, 56))]
 )
-def test_a_prompt_that_was_stored_is_no_replay(call, profile, parts):
-    call.add_recordings([fingerprint_of(profile.extractor().whole(GREETING))])
+def test_a_prompt_that_was_stored_is_no_replay(call, profile, allison, parts):
+    call.claim(
+        allison, history=History(recordings=[fingerprint_of(profile.extractor().whole(GREETING))])
+    )
     last = call.push(join(*parts))[-1]
     assert (last.decision, last.alarms.risks) == ("accept", ())
 

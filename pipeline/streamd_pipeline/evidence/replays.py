@@ -75,9 +75,6 @@ class Replays:
         self._searches: WeakKeyDictionary[Voice, _Search] = WeakKeyDictionary()
         self._with_trail = WeakSet(v for v in self._tracker.voices if v.trail.marks.size)
 
-    def look_also_for(self, stored: Bits) -> None:
-        self.look_for(np.concatenate([self._stored, stored], axis=1))
-
     def check(self, is_accepted: bool) -> None:
         """After each verdict of the judge on the caller's voice."""
         self.suspects, voice = False, self._weigher.floor.caller
