@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 
@@ -13,6 +14,7 @@ from streamd_pipeline.voiceprints.enrolment import enrol, enrolment_speech
 from support import FORGETFUL, short_folder, voice
 
 os.environ |= {"OPENBLAS_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+gc.set_threshold(200_000)
 settings.register_profile("streamd", deadline=None, derandomize=True, max_examples=25)
 settings.load_profile("streamd")
 

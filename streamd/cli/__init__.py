@@ -1,5 +1,7 @@
 """The `streamd` command. Each command imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -26,6 +28,9 @@ for commands in (service, enrolment, calls, fraud, speakers, history, operator, 
 def main() -> None:
     # The matrices are small: threads inside the maths library only get in each other's way.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Looking for garbage among the libraries' objects would take a third of a short command's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # ids are in any script, whatever the locale
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that children and scratch files go too

@@ -1,5 +1,6 @@
 """How many cores there are, and processes to fill them."""
 
+import gc
 import math
 import multiprocessing
 import os
@@ -41,6 +42,7 @@ def _start_worker() -> None:
         parent.join()
         os._exit(1)
 
+    gc.set_threshold(200_000)  # the libraries load much sooner
     os.environ.update(ONE_THREAD)  # for libraries that are yet to be loaded
     threadpool_limits(1)
     threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()

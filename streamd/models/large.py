@@ -8,7 +8,7 @@ from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
 from streamd.host.hub import PULLED_FILE, is_damaged_copy
 from streamd.models.networks import save_network, verified
-from streamd_pipeline.scoring.networks import LargeNetwork
+from streamd_pipeline.scoring.networks import PROBE_KEY, LargeNetwork
 from streamd_pipeline.scoring.scorer import fingerprint
 from streamd_pipeline.units import Arrays
 
@@ -31,13 +31,10 @@ def load_large(settings: Settings, known: Arrays | None) -> LargeNetwork:
     model = path.read_bytes()
     if is_damaged_copy(model):
         raise StreamdError(f"{path} is damaged (its checksum is wrong); run `streamd models pull`")
-    try:
-        large = LargeNetwork(model, known)
-    except Exception as error:  # ONNX Runtime's errors share no base class
-        raise StreamdError(f"{path} is not a usable speaker network: {error}") from None
-    cached = settings.folder.create() / "cache" / f"{fingerprint('int8', model)}.onnx"
-    large.run_as(_read_cache(cached) or _fill_cache(cached, model, large))
-    return large
+    cached = settings.folder.create() / "cache" / f"{fingerprint('quantised', model)}.onnx"
+    return LargeNetwork(
+        _read_cache(cached) or _fill_cache(cached, path, model), known, is_copy=True
+    )
 
 
 def _read_cache(path: Path) -> bytes | None:
@@ -48,10 +45,18 @@ def _read_cache(path: Path) -> bytes | None:
     return None
 
 
-def _fill_cache(path: Path, model: bytes, large: LargeNetwork) -> bytes:
+def _fill_cache(path: Path, source: Path, model: bytes) -> bytes:
+    import onnx
+
     from streamd.models.int8 import example_speech, quantised
 
-    faster = quantised(model, [large.banks(pcm) for pcm in example_speech()])
+    try:
+        large = LargeNetwork(model)
+    except Exception as error:  # ONNX Runtime's errors share no base class
+        raise StreamdError(f"{source} is not a usable speaker network: {error}") from None
+    copy = onnx.load_from_string(quantised(model, [large.banks(pcm) for pcm in example_speech()]))
+    copy.metadata_props.add(key=PROBE_KEY, value=large.probe.astype("float32").tobytes().hex())
+    faster: bytes = copy.SerializeToString()
     try:
         save_network(path, faster)
     except OSError as error:

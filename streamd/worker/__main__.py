@@ -33,11 +33,13 @@ def main(role: str, descriptor: str) -> None:
             link.sendall(b"".join(framed(answers)))
 
     threading.Thread(target=_beat, args=[send], daemon=True).start()
+    gc.disable()  # the libraries leave little garbage, and load much sooner
     from streamd.worker.enrolling import Enrolling
     from streamd.worker.scoring import Scoring
 
     worker = Scoring() if role == "scoring" else Enrolling()
     gc.freeze()
+    gc.enable()
     gc.set_threshold(50_000)  # calls make few cycles, and a collection stops them all
     with link, link.makefile("rb") as incoming:
         while length := int.from_bytes(incoming.read(LENGTH_BYTES)):

@@ -32,6 +32,8 @@ from streamd_pipeline.units import (
     to_pcm,
 )
 
+PROBE_KEY = "streamd_probe"
+
 
 class Embedder(Scorer):
     """Its sums are embeddings, each weighted by its seconds."""
@@ -95,11 +97,17 @@ class LargeNetwork(Embedder):
     match_scores = tuple(f"large{end}" for end in MATCH_SCORES)
     condition_scores = tuple(f"large{end}" for end in (*CONDITION_SCORES, "_shortness"))
 
-    def __init__(self, model: bytes, known: Arrays | None = None) -> None:
-        """Exports of one network differ in their bytes, so it is known by its answer to a probe."""
+    def __init__(self, model: bytes, known: Arrays | None = None, is_copy: bool = False) -> None:
+        """Exports of one network differ in their bytes, so it is known by its answer to a probe.
+
+        A quantised copy has its original's answer in its metadata.
+        """
         self._network = Network(model)
         self.banks = KaldiBanks(self._network.metadata)
-        self.probe = unit(self._network(self.banks(_probe())))
+        if is_copy:
+            self.probe = np.frombuffer(bytes.fromhex(self._network.metadata[PROBE_KEY]), np.float32)
+        else:
+            self.probe = unit(self._network(self.banks(_probe())))
         if not np.isfinite(self.probe).all() or self.probe.ndim != 1:
             raise ValueError("its output is not one vector of finite numbers")
         if (
@@ -110,10 +118,6 @@ class LargeNetwork(Embedder):
             self.probe = known["probe"]
         self.fingerprint = fingerprint("guest", self.probe.tobytes())  # as stored voiceprints say
         self.sums_size = len(self.probe)
-
-    def run_as(self, faster: bytes) -> None:
-        """A quantised copy does the work from now on."""
-        self._network = Network(faster)
 
     def observer(self) -> Callable[[Block], Excerpt]:
         return lambda block: Excerpt(block.audio)
