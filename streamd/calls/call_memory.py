@@ -23,7 +23,7 @@ from streamd_pipeline.decision.history import Digest
 from streamd_pipeline.decision.state import STILL_ACCEPTED
 
 _MOST_UNWRITTEN, _BATCH, _PATIENCE_S = 20_000, 200, 1
-_ENOUGH_SPEECH_S = 1.9
+_ENOUGH_SPEECH_S = 1.6  # a little under the least on which a call can be accepted
 
 
 class _Write(NamedTuple):
@@ -147,7 +147,7 @@ class CallMemory:
     def _close(self, live: LiveCall) -> None:
         attempt = self._attempts.pop(live)
         # An accept may also undo what an earlier stream of the call has counted.
-        if attempt.is_judged and (attempt.is_accepted or not attempt.is_counted):
+        if attempt.is_judged:
             self._count(attempt.visit, has_failed=not attempt.is_accepted)
 
     def _count(self, visit: Visit, has_failed: bool) -> None:

@@ -26,8 +26,8 @@ def serve(read_settings: Callable[[], Settings]) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core would hold audio and keys
     allow_many_files()
+    fetch_if_wanted(settings)
     with _only_daemon(settings.folder):
-        fetch_if_wanted(settings)
         uvloop.run(_run(settings, read_settings))
 
 

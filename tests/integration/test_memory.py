@@ -213,3 +213,17 @@ def test_a_voiceprint_of_the_first_release_gets_its_fingerprint(client, account,
     with Vault.of(Settings(home=str(daemon))) as vault, vault.write() as t:
         assert t.execute(schema.parts.delete().where(schema.parts.c.model == RECORDING)).rowcount
     assert call(client, name, ENROLMENT[:200_000]).reason == "replay"
+
+
+def test_a_prompt_that_was_taken_for_a_stranger_does_not_mark_other_calls(client, account):
+    prompt = voice("carlo", 0, 12).tobytes()
+    call(client, account(), prompt)
+    name = account()
+    with client.subscribe("greeted") as feed:
+        client.start("greeted", name)
+        client.send("greeted", prompt + CUSTOMER)
+        client.end("greeted")
+        events = until(feed)
+    assert any(event.risks for event in events)
+    assert (events[-1].decision, events[-1].risks) == ("accept", ())
+    assert client.fraud_groups() == []

@@ -21,7 +21,7 @@ class FraudChecks:
         self.watch, self.links = Watch(weigher.tracker), Watch(weigher.tracker)
         """Against the watchlist, and against the strangers who called on other accounts."""
         self._strangers: Strangers | None = None
-        self._speaker_id = ""
+        self._caller, self._speaker_id = self._floor.caller, ""
         self.attempts = Attempts()
         self.given_risks: tuple[str, ...] = ()
         """By an earlier stream of the call, or by the site."""
@@ -62,4 +62,7 @@ class FraudChecks:
 
     def check_voice(self, now: bool = False) -> None:
         self.watch.check(self._floor.caller, now)
+        if self._floor.caller is not self._caller:
+            # A link is its voice's alone, or a prompt that starts every call would mark them all.
+            self._caller, self.links.hit = self._floor.caller, None
         self.links.check(self._floor.caller, now)
