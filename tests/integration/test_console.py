@@ -181,6 +181,9 @@ def test_an_opt_out_is_checked_first_and_can_be_undone(page, site):
     expect(page.locator("#speaker tbody").last).to_contain_text("key desk")
     submit(page, "Opt in")
     expect(page.locator("#speaker .badge")).to_have_text("not enrolled")
+    site.client.opt_out("cust-011", "Bo")
+    page.reload()
+    expect(page.locator("#speaker h3").last).to_have_text("Holder Bo opted out")
 
 
 def test_forms_explain_themselves_and_cannot_be_left_while_they_work(page, site, tmp_path):
@@ -247,7 +250,6 @@ def search_and_page(page, site, settings):
         for number in range(60):
             decision = "reject" if number % 20 == 0 else "accept"
             MadeUpCall(f"={number}", "Иван").hear(decision, 2, "end").save(local)
-    sign_in(page, site)
     press(page, "Speakers")
     names = page.locator("tbody td:first-child")
     for search, found in {"иван": ["Иван"], "émile": ["Émile"], "TWIN": ["twin", "twin␣"]}.items():
@@ -286,12 +288,50 @@ def search_and_page(page, site, settings):
     )
 
 
+def fight_fraud_and_learn(page, site):
+    client = site.client
+    for name, recording in {"allison": "allison-enrol", "ivr": "ivrvoice"}.items():
+        client.enroll(name, voice(recording).tobytes())
+        client.start(f"thief-{name}", name)
+        client.send(
+            f"thief-{name}", voice("carlo", *((0, 20) if name == "ivr" else (24, 44))).tobytes()
+        )
+        assert client.end(f"thief-{name}").decision == "reject"
+        client.show(name)  # waits until the voice is remembered
+    press(page, "Fraud groups")
+    expect(page.locator("#groups h3")).to_contain_text("One voice on 2 accounts")
+    submit(page, "Add to watchlist", id="gang")
+    expect(page.locator("#notice")).to_contain_text("is on the watchlist")
+    press(page, "Watchlist")
+    submit(page, "Remove")
+    expect(page.locator("#watchlist .empty")).to_be_visible()
+
+    press(page, "Calls")
+    for call_id, start_s in (("doubted", 0), ("proved", 30)):
+        client.start(call_id, "allison")
+        client.send(call_id, voice("allison-call", start_s, start_s + 16).tobytes())
+    row_of(page, "doubted").click()
+    submit(page, "Add a risk", risk="sim_swap")
+    expect(row_of(page, "doubted")).to_contain_text(re.compile("undecided.*sim_swap"))
+    client.end("proved")
+    row_of(page, "proved").click()
+    submit(page, "Confirm the caller")
+    expect(page.locator("#notice")).to_contain_text("is confirmed")
+    page.locator("#call").get_by_role("link", name="allison").click()
+    expect(page.locator(".person")).to_contain_text(re.compile("speech itself.*proved"))
+    submit(page, "Undo learning")
+    expect(page.locator(".person")).to_contain_text("nothing yet")
+
+
 def test_searching_and_paging_on_sqlite(page, site):
+    sign_in(page, site)
     search_and_page(page, site, Settings(home=str(site.folder)))
 
 
-def test_searching_and_paging_on_postgres(page, home, postgres):
+def test_fraud_groups_risks_learning_and_searching_on_postgres(page, home, postgres):
     with running(home, database=postgres) as site:
+        sign_in(page, site)
+        fight_fraud_and_learn(page, site)
         search_and_page(page, site, Settings(home=str(home), database=postgres))
 
 
@@ -322,43 +362,6 @@ def test_a_daemon_that_freezes_dies_or_stops_leaves_no_accept(page, home):
         accepted(site, "stopped", voice("allison-call", 0, 12))
         site.daemon.terminate()
         expect(row_of(page, "stopped")).to_contain_text("cut off")
-
-
-def test_a_fraud_group_risks_and_what_a_voiceprint_learns(page, home):
-    with running(home) as site:
-        client = site.client
-        for name, recording in {"allison": "allison-enrol", "ivr": "ivrvoice"}.items():
-            client.enroll(name, voice(recording).tobytes())
-            client.start(f"thief-{name}", name)
-            client.send(
-                f"thief-{name}", voice("carlo", *((0, 20) if name == "ivr" else (24, 44))).tobytes()
-            )
-            assert client.end(f"thief-{name}").decision == "reject"
-            client.show(name)  # waits until the voice is remembered
-        sign_in(page, site)
-        press(page, "Fraud groups")
-        expect(page.locator("#groups h3")).to_contain_text("One voice on 2 accounts")
-        submit(page, "Add to watchlist", id="gang")
-        expect(page.locator("#notice")).to_contain_text("is on the watchlist")
-        press(page, "Watchlist")
-        submit(page, "Remove")
-        expect(page.locator("#watchlist .empty")).to_be_visible()
-
-        press(page, "Calls")
-        for call_id, start_s in (("doubted", 0), ("proved", 30)):
-            client.start(call_id, "allison")
-            client.send(call_id, voice("allison-call", start_s, start_s + 16).tobytes())
-        row_of(page, "doubted").click()
-        submit(page, "Add a risk", risk="sim_swap")
-        expect(row_of(page, "doubted")).to_contain_text(re.compile("undecided.*sim_swap"))
-        client.end("proved")
-        row_of(page, "proved").click()
-        submit(page, "Confirm the caller")
-        expect(page.locator("#notice")).to_contain_text("is confirmed")
-        page.locator("#call").get_by_role("link", name="allison").click()
-        expect(page.locator(".person")).to_contain_text(re.compile("speech itself.*proved"))
-        submit(page, "Undo learning")
-        expect(page.locator(".person")).to_contain_text("nothing yet")
 
 
 def test_five_hundred_calls_may_start_at_once(page, site):

@@ -1,5 +1,6 @@
 """The records of calls, on SQLite and on PostgreSQL. These calls are made up."""
 
+import asyncio
 import csv
 import dataclasses
 import io
@@ -13,6 +14,10 @@ from typer.testing import CliRunner
 
 from recorded import MadeUpCall
 from streamd.base.settings import Settings
+from streamd.calls import recorder
+from streamd.calls.async_store import AsyncStore
+from streamd.calls.metrics import Metrics
+from streamd.calls.recorder import Recorder
 from streamd.cli import app
 from streamd.speakers.local import Local
 from streamd.store import backup, call_records, outbox, rights, voices
@@ -129,6 +134,31 @@ def test_a_dead_node_s_call_is_cut_off_with_all_that_its_journal_held(local, mon
     with local.records.vault.read() as t:
         assert call_records.load(t, [reply.record.record])[0].alarms.looks == 6
     assert [entry.call_id for entry in local.audit(outcome="cut_off")] == ["c"]
+
+
+def test_a_node_that_only_seemed_dead_takes_its_calls_back(local, monkeypatch):
+    def outcome():
+        with local.records.vault.read() as t:
+            return call_records.load(t, [call.history.id])[0].record.outcome
+
+    async def story():
+        store = AsyncStore(local.records)
+        silent, other = Recorder(store, Metrics()), Recorder(store, Metrics())
+        silent.node = "far"
+        silent.note(call.history, call.history.last, call.state.alarms)
+        for _ in range(2):
+            await silent.flush()
+        monkeypatch.setattr(call_records, "_SILENT_S", -1)
+        monkeypatch.setattr(recorder, "_JOURNAL_EVERY_S", 0)
+        seen = []
+        for step in (other.cut_off_others, other.cut_off_others, silent.flush, silent.flush):
+            await step()
+            seen.append(outcome())
+        store.close()
+        return seen
+
+    call = MadeUpCall("c", "ann").hear("accept")
+    assert asyncio.run(story()) == ["in_progress", "cut_off", "cut_off", "in_progress"]
 
 
 def test_records_follow_export_erasure_and_backups(local, tmp_path):

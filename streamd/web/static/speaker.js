@@ -9,7 +9,7 @@ import { loader } from "./list.js";
 import { facts, fill, heading, make } from "./page.js";
 import { address, callLink, go, link, place } from "./route.js";
 import { note, speech, status } from "./voices.js";
-import { counted, idText, person, quoted, time } from "./words.js";
+import { counted, idText, isTag, person, quoted, time } from "./words.js";
 
 export function speakerPage() {
   const id = () => place().params.id ?? "", column = make("div.stack", { id: "speaker" }), split = beside(column);
@@ -21,8 +21,12 @@ export function speakerPage() {
   const load = loader(people, async () => {
     const { holder } = place().params, show = (name) => recordOf(id(), name);
     const account = await show(), found = [account, ...account.holders];
-    // A holder who has opted out is not listed with the account, and is found only by name.
-    if (holder && !found.some((each) => each.holder === holder)) found.push(await show(holder));
+    // Holders who have opted out are not listed with the account, and are found only by name.
+    const { audit } = await ask("GET", "audit", { speaker_id: id(), action: "opt_out" });
+    for (const name of new Set([holder, ...audit.map((entry) => entry.holder)])) {
+      const other = name && !isTag(name) && !found.some((each) => each.holder === name) && (await show(name));
+      if (other && (name === holder || other.status === "opted_out")) found.push(other);
+    }
     return [found.map((each) => personSection(each, changing)), make("div.actions", {}, accountActions(id(), changing))];
   });
   column.append(
@@ -102,7 +106,7 @@ function personSection(record, changing) {
       "Last used": time(record.last_used),
       Expires: time(record.expires),
       Learnt: isEnrolled && (lessons.length ? [`From ${counted(lessons.length, "call")}`, lessons] : "nothing yet"),
-      "Failed attempts": record.failed_attempts && `${record.failed_attempts} in the last day`,
+      "Failed attempts": !holder && record.failed_attempts && `${record.failed_attempts} in the last day`,
       Note: note(record.note),
     })),
     make("div.actions", {}, actions, exporter("Export", "manage", `${holder ?? id}.json`, "speakers/-/export", () => own), erase),
