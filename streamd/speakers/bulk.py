@@ -19,6 +19,7 @@ from streamd.speakers.local import Local
 from streamd.store.person import Person
 from streamd.wire.records import Record
 from streamd.wire.requests import Enroll, Reply, Watch
+from streamd.wire.tables import inert
 from streamd_pipeline.units import Pcm
 
 FLAGGED = "enrolled with a warning"
@@ -75,7 +76,7 @@ def enrol_all(
     done = set(_enrolled_in(results, columns))
     records = (record for first in api.speakers() for record in (first, *first.holders))
     known = {Person(record.id, record.holder) for record in records if record.status == "enrolled"}
-    people = [p for p in listed if (_as_text(p.speaker_id), _as_text(p.holder or "")) not in done]
+    people = [p for p in listed if (inert(p.speaker_id), inert(p.holder or "")) not in done]
     new = {
         person: Job(
             person.speaker_id,
@@ -107,7 +108,7 @@ def enrol_all(
             )
             counts.update([row.result, FLAGGED] if row.is_flagged else [row.result])
             cells = person.speaker_id, row.result, row.speech_s, row.message, person.holder or ""
-            table.writerow(map(_as_text, cells[: len(columns)]))
+            table.writerow(map(inert, cells[: len(columns)]))
     return counts
 
 
@@ -184,8 +185,3 @@ def _enrolled_in(results: Path, columns: Sequence[str]) -> Iterator[tuple[str, s
                     f"{results} is not the results of an earlier import of this list"
                 )
             yield from ((row[0], "".join(row[4:5])) for row in rows if row[1:2] == ["enrolled"])
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run these as formulas."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "'")) else cell

@@ -10,13 +10,14 @@ from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.claim import as_voiceprint
 from streamd_pipeline.units import BLOCK_S, CHUNK_BLOCKS
 from streamd_pipeline.voiceprints.learning import SHORTEST_S, STRICTER, lesson_of
+from streamd_pipeline.voices.voice import Voice
 
 _CHUNKS = 3  # a voice that was soon judged has hardly been heard by the large network
 
 
 def digest_of(profile: Profile, weigher: Weigher, state: State, is_accepted: bool) -> Digest:
     """`is_accepted` also if only a hold or a silence has followed the accept."""
-    caller, alarms = weigher.floor.caller, state.alarms
+    caller, alarms = _main_voice(weigher, profile.tuning.even_nats), state.alarms
     if caller and weigher.evidence:
         missing = _CHUNKS - round(caller.sums.embedded_s / (CHUNK_BLOCKS * BLOCK_S))
         weigher.tracker.embed(caller, max(0, missing))
@@ -27,6 +28,7 @@ def digest_of(profile: Profile, weigher: Weigher, state: State, is_accepted: boo
     is_stranger = llr < -profile.tuning.even_nats
     doubt = "the voice is clearly someone else's" if is_stranger else _doubt(alarms)
     strict = profile.accept_level(state.false_accept / STRICTER)
+    looks = weigher.evidence.looks if weigher.evidence else math.inf
     is_quiet = not (alarms.risks or alarms.ever_rejected)
     return Digest(
         speech_s=round(sums.new_seconds, 1),
@@ -34,9 +36,19 @@ def digest_of(profile: Profile, weigher: Weigher, state: State, is_accepted: boo
         lesson={} if doubt else lesson_of(profile, sums),
         objection=doubt or (Digest.objection if sums.new_seconds < SHORTEST_S else None),
         is_doubtful=bool(doubt),
-        is_certain=is_accepted and is_quiet and llr >= strict + math.log1p(weigher.spent_looks),
+        is_certain=is_accepted and is_quiet and llr >= strict + math.log(looks),
         stranger=as_voiceprint(profile.scorers, sums) if is_stranger else {},
     )
+
+
+def _main_voice(weigher: Weigher, even_nats: float) -> Voice | None:
+    """The caller's last few words may have been taken for a new voice, though both match."""
+    caller, evidence = weigher.floor.caller, weigher.evidence
+    if not caller or caller.sums.new_seconds >= SHORTEST_S or not evidence or evidence.llr <= 0:
+        return caller
+    longest = max(weigher.tracker.voices, key=lambda voice: voice.sums.new_seconds)
+    found = weigher.own_match(longest)
+    return longest if found and found[1] > even_nats and longest.agent_nats < 0 else caller
 
 
 def _doubt(alarms: Alarms) -> str | None:
