@@ -84,9 +84,6 @@ def node():
             "twilio_url": URL,
             "stream_idle_s": 4,
             "log_level": "debug",
-            "learn": False,
-            "replay_check": False,
-            "most_attempts": 1000,
         }
         with launched(folder, log, **options, **FORGETFUL):
             with Client(folder) as client:

@@ -72,8 +72,7 @@ def node(cloud):
     ports = dict(zip(["websocket", "http", "siprec"], free_ports(3), strict=True))
     options = {name: f"{HOST}:{port}" for name, port in ports.items()} | SECRETS
     options |= {"amazon_connect_streams": STREAMS, "log_level": "debug"}
-    options |= {"rtp": "127.2.0.1:23000-23099", "siprec_caller": "label:2"}
-    options |= {"learn": False, "replay_check": False, "most_attempts": 1000, "valid_for_s": 60}
+    options |= {"rtp": "127.2.0.1:23000-23099", "siprec_caller": "label:2", "valid_for_s": 60}
     with short_folder() as folder, (folder / "log").open("w") as log:
         with launched(folder, log, **options, **FORGETFUL):
             with Client(folder) as client:
