@@ -10,6 +10,7 @@ import argparse
 import random
 from dataclasses import replace
 from functools import cache
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from streamd.offline.trials import judge
 from streamd_pipeline.calibration import site
 from streamd_pipeline.call import Call
 from streamd_pipeline.decision.history import MOST_LESSONS, History
+from streamd_pipeline.decision.risks import Attempts
 from streamd_pipeline.decision.state import Policy
 from streamd_pipeline.evidence.gallery import Probe
 from streamd_pipeline.metrics import ErrorCurve
@@ -35,6 +37,7 @@ from streamd_pipeline.voiceprints.strangers import Strangers
 from streamd_pipeline.voiceprints.watchlist import Watchlist
 
 EARLIER_CALLS, RINGS, LONG_LIST, FALSE_ALARM = 3, 20, 1000, 0.01
+MOST_ATTEMPTS = Settings().most_attempts
 
 
 def report(name, *columns):
@@ -73,14 +76,18 @@ class Bench:
     def entry(self, clip):
         return self.by_file[clip[0].path]
 
-    def play(self, enrolment, clip, lessons=(), share=0.01, profile=None, set_up=None):
+    def play(self, enrolment, clip, lessons=(), share=0.01, profile=None, set_up=None, failed=0):
         profile, caller = profile or self.profile, self.entry(clip).speaker
         if caller != self.entry(enrolment).speaker:
             profile = site.as_stranger(profile, self.enrolled[caller])
         call = Call(profile, Policy(share))
         if set_up:
             set_up(call)
-        history = History(self.entry(enrolment).speaker, lessons={None: lessons})
+        history = History(
+            self.entry(enrolment).speaker,
+            Attempts(failed, failed >= MOST_ATTEMPTS),
+            {None: lessons},
+        )
         call.claim(self.voiceprint(enrolment), history=history)
         return call, judge("", call, self.ticks(clip))
 
@@ -139,22 +146,26 @@ def pairs(bench):
 
 
 def attack(bench):
-    """No failure is counted, which would stop this after ten calls."""
-    plain, learning, taught = [], [], []
+    """Each customer's nearest other speaker rings, again and again, with all their recordings."""
+    accepted, taught = {"neither": [], "learning": [], "both": []}, []
     for victim, entry in bench.firsts.items():
         probe = Probe.of_voiceprint(bench.profile, bench.enrolled[victim])
         others = {name: own for name, own in bench.enrolled.items() if name != victim}
         nearest = max(others, key=lambda name: probe.match(others[name]).llr)
-        clips, lessons = [e.clip for e in bench.entries if e.speaker == nearest], []
-        unlearnt = [first(bench.play(cut(entry, 0, 30), clip)[1], "accept") for clip in clips]
-        for ring in range(RINGS):
-            call, result = bench.play(cut(entry, 0, 30), clips[ring % len(clips)], lessons)
-            plain.append(unlearnt[ring % len(clips)] < np.inf)
-            learning.append(first(result, "accept") < np.inf)
-            if (digest := call.digest()).teaches:
-                lessons = [*lessons, digest.lesson][-MOST_LESSONS:]
+        clips = [e.clip for e in bench.entries if e.speaker == nearest]
+        for kind, outcomes in accepted.items():
+            lessons, failed = [], 0
+            for clip in islice(cycle(clips), RINGS):
+                call, result = bench.play(cut(entry, 0, 30), clip, lessons, failed=failed)
+                outcomes.append(first(result, "accept") < np.inf)
+                failed += kind == "both" and decision_at(result) != "accept"
+                if kind != "neither" and outcomes[-1] and (digest := call.digest()).teaches:
+                    lessons = [*lessons, digest.lesson][-MOST_LESSONS:]
         taught.append(bool(lessons))
-    report("The nearest impostor's calls are accepted, without and with learning", plain, learning)
+    title = (
+        "The nearest impostor is accepted: plainly, with learning, and with attempts counted too"
+    )
+    report(title, *accepted.values())
     report("Voiceprints that learnt from the nearest impostor", taught)
 
 

@@ -122,7 +122,7 @@ class Call:
         ]
         heard = [*enrolled, *history.recordings] if self._policy.replay_check else []
         self._fraud.replays.look_for(unpack(heard))
-        self._fraud.claim(history.speaker_id, history.attempts)
+        self._fraud.claim(history)
         self._without_voiceprint = (
             voiceprint if isinstance(voiceprint, Reason) and not holders else None
         )
@@ -145,7 +145,7 @@ class Call:
             return None
         state, link = self.state, self._fraud.links.hit
         is_accepted = self._first_accept_s is not None and state.reason in STILL_ACCEPTED
-        digest = digest_of(self._profile, self._weigher, state, is_accepted)
+        digest = digest_of(self._profile, self._weigher, state, self._chance, is_accepted)
         fingerprint = b"" if self._fraud.replays.is_found else self.fingerprint()
         return replace(digest, link=link and id_of(link), fingerprint=fingerprint)
 

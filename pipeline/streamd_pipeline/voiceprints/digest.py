@@ -15,8 +15,13 @@ from streamd_pipeline.voices.voice import Voice
 _CHUNKS = 3  # a voice that was soon judged has hardly been heard by the large network
 
 
-def digest_of(profile: Profile, weigher: Weigher, state: State, is_accepted: bool) -> Digest:
-    """`is_accepted` also if only a hold or a silence has followed the accept."""
+def digest_of(
+    profile: Profile, weigher: Weigher, state: State, chance: float, is_accepted: bool
+) -> Digest:
+    """`chance` is the level that the call is judged at.
+
+    It `is_accepted` also if only a hold or a silence has followed the accept.
+    """
     caller, alarms = _main_voice(weigher, profile.tuning.even_nats), state.alarms
     if caller and weigher.evidence:
         missing = _CHUNKS - round(caller.sums.embedded_s / (CHUNK_BLOCKS * BLOCK_S))
@@ -27,7 +32,7 @@ def digest_of(profile: Profile, weigher: Weigher, state: State, is_accepted: boo
     (holder, llr), sums = found, caller.sums
     is_stranger = llr < -profile.tuning.even_nats
     doubt = "the voice is clearly someone else's" if is_stranger else _doubt(alarms)
-    strict = profile.accept_level(state.false_accept / STRICTER)
+    strict = profile.accept_level(chance / STRICTER)
     looks = weigher.evidence.looks if weigher.evidence else math.inf
     is_quiet = not (alarms.risks or alarms.ever_rejected)
     return Digest(

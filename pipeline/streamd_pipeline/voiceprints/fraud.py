@@ -1,5 +1,6 @@
 """The checks of one call that go beyond whether the voice matches, and what they come to."""
 
+from streamd_pipeline.decision.history import History
 from streamd_pipeline.decision.risks import (
     REPEATED_ATTEMPTS,
     REPLAY,
@@ -11,6 +12,7 @@ from streamd_pipeline.decision.state import Alarms
 from streamd_pipeline.evidence.replays import Replays
 from streamd_pipeline.evidence.weigher import Weigher
 from streamd_pipeline.tuning import Tuning
+from streamd_pipeline.voiceprints.learning import LEARNT_CHANCE
 from streamd_pipeline.voiceprints.strangers import Strangers
 from streamd_pipeline.voiceprints.watchlist import Watch
 
@@ -22,7 +24,7 @@ class FraudChecks:
         """Against the watchlist, and against the strangers who called on other accounts."""
         self._strangers: Strangers | None = None
         self._caller, self._speaker_id = self._floor.caller, ""
-        self.attempts = Attempts()
+        self.attempts, self._learnt_share = Attempts(), 1.0
         self.given_risks: tuple[str, ...] = ()
         """By an earlier stream of the call, or by the site."""
 
@@ -42,17 +44,18 @@ class FraudChecks:
         return self.watch.suspects or self.replays.suspects
 
     def chance(self, false_accept: float) -> float:
-        """A voice that has failed on another account has used up a chance, too."""
+        """The level to judge at. A voice that failed on another account has used a chance, too."""
         is_linked = VOICE_ON_OTHER_ACCOUNTS in self.risks
-        return chance_left(false_accept, self.attempts.failed + is_linked)
+        return chance_left(false_accept * self._learnt_share, self.attempts.failed + is_linked)
 
     def inherit(self, alarms: Alarms) -> None:
         self.watch.hit = alarms.watchlist_hit
         self.replays.is_found |= REPLAY in alarms.risks
         self.given_risks = tuple(risk for risk in alarms.risks if risk != REPEATED_ATTEMPTS)
 
-    def claim(self, speaker_id: str, attempts: Attempts) -> None:
-        self._speaker_id, self.attempts = speaker_id, attempts
+    def claim(self, history: History) -> None:
+        self._speaker_id, self.attempts = history.speaker_id, history.attempts
+        self._learnt_share = LEARNT_CHANCE if any(history.lessons.values()) else 1.0
         self.follow(self._strangers, again=True)
 
     def follow(self, strangers: Strangers | None, again: bool = False) -> None:

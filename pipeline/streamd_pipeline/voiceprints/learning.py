@@ -6,7 +6,7 @@ import numpy as np
 
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.backend import unit
-from streamd_pipeline.scoring.claim import CONDITIONS, OFFSET, Voiceprint
+from streamd_pipeline.scoring.claim import Voiceprint
 from streamd_pipeline.scoring.networks import LargeNetwork
 from streamd_pipeline.scoring.speech import Sums
 
@@ -17,8 +17,9 @@ SHORTEST_S = 5.0
 _MOST_SHARE = 0.5  # the rest stays the enrolment's
 _FULL_S, _LONGEST_S = 8.0, 20.0
 """So much speech in all earns the whole share, and no call counts for more than the second."""
-_NATS_PER_SHARE = -1.2
-"""An average of several sittings is nearer to everyone, impostors included."""
+LEARNT_CHANCE = 0.55
+"""Several sittings together are nearer to everyone, so an accept is judged at this share of
+`false_accept` once an account has lessons."""
 
 
 def lesson_of(profile: Profile, sums: Sums) -> Voiceprint:
@@ -34,15 +35,12 @@ def lesson_of(profile: Profile, sums: Sums) -> Voiceprint:
 
 def taught(voiceprint: Voiceprint, lessons: Sequence[Voiceprint]) -> Voiceprint:
     """The stored voiceprint never changes, so dropping the lessons undoes them."""
-    if not lessons:
-        return voiceprint
-    changed, shares = {}, [0.0]
+    changed = {}
     for model, part in voiceprint.items():
         if learnt := [lesson[model] for lesson in lessons if model in lesson]:
             weights = np.minimum([each["seconds"] for each in learnt], _LONGEST_S)
             mean = weights @ [each["embedding"] for each in learnt] / weights.sum()
-            shares.append(share := _MOST_SHARE * min(1, weights.sum() / _FULL_S))
+            share = _MOST_SHARE * min(1, weights.sum() / _FULL_S)
             mixed = (1 - share) * unit(part["embedding"]) + share * mean
             changed[model] = {"embedding": mixed.astype(np.float32)}
-    conditions = {**voiceprint[CONDITIONS], OFFSET: np.array(_NATS_PER_SHARE * max(shares))}
-    return {**voiceprint, **changed, CONDITIONS: conditions}
+    return {**voiceprint, **changed}
