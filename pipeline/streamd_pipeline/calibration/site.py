@@ -33,7 +33,8 @@ _DOUBT_NATS = 7.0
 """Twice the deviation of that tail from one site to another, times the root of their speakers."""
 _MOST_EASED_NATS = 0.7
 """Whoever enrols many voices can lower the threshold by no more than this."""
-_TAIL_HITS = 12
+_TAIL_HITS, _LEAST_SLOPE = 4, 1.5
+"""So few of a list's best matches say little of the tail's slope, which is seldom under this."""
 
 
 def measured(profile: Profile, speakers: Sequence[Voiceprint]) -> Site:
@@ -99,8 +100,7 @@ def watchlist_level(
     llrs = [x for own in best.values() for x in sorted(own)[: len(own) - (max(own) >= same)]]
     if len(llrs) < _TAIL_HITS:
         return None
-    # So few say little of the slope, and a calibrated ratio's tail may fall by just e for each nat.
-    found = _extrapolated(np.sort(llrs)[-_TAIL_HITS:], false_alarm * len(speakers), least_slope=1)
+    found = _extrapolated(np.sort(llrs)[-_TAIL_HITS:], false_alarm * len(speakers), _LEAST_SLOPE)
     return round(found + _doubt_nats(len(speakers)) / 2, 2)
 
 
