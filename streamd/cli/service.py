@@ -23,7 +23,7 @@ def demo(
     """Show the whole job on bundled voices, with no set-up."""
     from streamd.demo.calls import run_demo, run_web_demo
 
-    run_web_demo() if web else run_demo(print_event)
+    run_web_demo() if web else run_demo()
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""What `streamd mic` draws in a terminal: a level meter, and the evidence over time."""
+"""What the demos draw in a terminal: a call's line, a level meter, and the evidence over time."""
 
 import math
 from collections import deque
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from rich.text import Text
 
+from streamd.wire.events import DecisionEvent
 from streamd_pipeline.decision.state import State
 from streamd_pipeline.decision.thresholds import Thresholds
 from streamd_pipeline.units import Pcm, to_float
@@ -14,7 +15,24 @@ from streamd_pipeline.units import Pcm, to_float
 _METER_WIDTH, _METER_RANGE_DB = 30, 60
 _SILENT, _CLIPPING = 0.001, 0.98
 _ROWS, _MARGIN_NATS = 13, 4
+_TITLE_WIDTH, _BAR_WIDTH = 26, 29
 _LOOKS = {"accept": ("✓", "green"), "reject": ("✕", "red"), "undecided": ("•", "yellow")}
+
+
+def legend() -> Text:
+    marks = (Text.assemble(look, f" {decision}") for decision, look in _LOOKS.items())
+    return Text("  ").join(marks)
+
+
+def call_line(title: str, events: Sequence[DecisionEvent]) -> Text:
+    """A mark for the last decision in each second so far, and then the latest with its reason."""
+    last, line = events[-1], Text(title.ljust(_TITLE_WIDTH), no_wrap=True)
+    for second in range(1, math.ceil(last.audio_s) + 1):
+        so_far = [event.decision for event in events if event.audio_s <= second]
+        line.append(*_LOOKS[so_far[-1] if so_far else "undecided"])
+    line.pad_right(_TITLE_WIDTH + _BAR_WIDTH - len(line))
+    line.append(last.decision, f"bold {_LOOKS[last.decision][1]}")
+    return line.append(f" {last.reason}")
 
 
 class Meter:

@@ -69,14 +69,16 @@ def test_the_demo(monkeypatch):
     monkeypatch.setenv("STREAMD_PROFILE", "cepstral")  # the user's settings must not reach it
     demo = streamd("demo")
     assert (demo.returncode, demo.stderr) == (0, "")
-    endings = [line.split()[2:4] for line in demo.stdout.splitlines() if "(end)" in line]
-    assert endings == [
-        ["accept", "match"],
-        ["reject", "mismatch"],
-        ["reject", "speaker_changed"],
-        ["accept", "match"],
-        ["reject", "replay"],
+    calls = re.findall(r"  ([•✓✕]{12,}) +(\w+) (\w+)\n", demo.stdout)
+    assert [(re.sub(r"(.)\1+", r"\1", bar.replace("•", "")), *end) for bar, *end in calls] == [
+        ("✓", "accept", "match"),
+        ("✓", "accept", "match"),
+        ("✓✕", "reject", "speaker_changed"),
+        ("✕", "reject", "mismatch"),
+        ("✕", "reject", "replay"),
     ]
+    lines = demo.stdout.splitlines()
+    assert len(lines) <= 24 and max(map(len, lines)) <= 80 and "\x1b" not in demo.stdout
     assert sum(path.stat().st_size for path in VOICES.iterdir()) < 1_000_000
 
 
