@@ -9,8 +9,8 @@ from streamd.base.settings import Settings
 from streamd.host import hub
 from streamd.models import SHIPPED, load_profile, read_parts
 from streamd.models.arrays import pack, unpack
-from streamd.models.int8 import pool_by_matrix
 from streamd.models.large import load_large
+from streamd.models.masks import masks_by_segment
 from streamd.models.networks import verified
 from streamd_pipeline.frontend.onnx import Network
 from support import network
@@ -99,40 +99,46 @@ def test_a_damaged_copy_of_the_hubs_file_is_refused(home):
         load_profile(Settings())
 
 
-def pooling_network(*stages):
-    """Each stage keeps every nth frame from an offset on, and pools that ten times."""
-    lines, means = ["frames = Transpose<perm = [0, 2, 1]>(x)"], []
-    for stage, (offset, step, kernel) in enumerate(stages):
-        limits = {"start": offset, "end": 9999, "axis": 2, "step": step}
-        lines += [f"{key}{stage} = Constant<value_ints = [{n}]>()" for key, n in limits.items()]
-        lines.append(f"s{stage}_0 = Slice(frames, {', '.join(f'{key}{stage}' for key in limits)})")
-        for n in range(10):
-            settings = f"kernel_shape = [{kernel}], strides = [{kernel}], ceil_mode = 1"
-            lines.append(f"p{stage}_{n} = AveragePool<{settings}>(s{stage}_{n})")
-            lines.append(f"s{stage}_{n + 1} = Sin(s{stage}_{n})")
-            means.append(f"p{stage}_{n}")
-    lines.append(f"y = Concat<axis = 2>({', '.join(means)})")
-    body = "\n".join(lines)
+def masked_network(*layers):
+    """Each layer drops so many frames, and masks the rest by segments of a length, as in CAM++."""
+    lines = ["x0 = Transpose<perm = [0, 2, 1]>(x)"]
+    for name, value in {"zero": 0, "two": 2, "three": 3, "end": 9999}.items():
+        lines.append(f"{name} = Constant<value_ints = [{value}]>()")
+    lines.append("flat = Constant<value_ints = [0, 0, -1]>()")
+    for n, (dropped, length) in enumerate(layers):
+        lines.append(f"""
+            first{n} = Constant<value_ints = [{dropped}]>()
+            times{n} = Constant<value_ints = [{length}]>()
+            in{n} = Slice(x{n}, first{n}, end, two)
+            p{n} = AveragePool<kernel_shape=[{length}], strides=[{length}], ceil_mode=1>(in{n})
+            u{n} = Unsqueeze(p{n}, three)
+            e{n} = Expand(u{n}, times{n})
+            r{n} = Reshape(e{n}, flat)
+            frames{n} = Shape<start = 2>(in{n})
+            s{n} = Slice(r{n}, zero, frames{n}, two)
+            m{n} = ReduceMean<axes = [-1]>(in{n})
+            a{n} = Add(m{n}, s{n})
+            c{n} = Conv(a{n}, w)
+            h{n} = Relu(c{n})
+            d{n} = Conv(h{n}, w)
+            mask{n} = Sigmoid(d{n})
+            x{n + 1} = Mul(in{n}, mask{n})""")
+    body = "\n".join([*lines, f"y = Identity(x{len(layers)})"])
     return onnx.parser.parse_model(f"""
         <ir_version: 8, opset_import: ["" : 17]>
-        pools (float[n, t, 4] x) => (float[n, 4, m] y) {{ {body} }}""")
+        masks (float[n, t, 2] x) => (float[n, 2, m] y) <float[2, 2, 1] w = {{1, -2, 3, 1}}>
+        {{ {body} }}""")
 
 
 @pytest.mark.parametrize(
-    "stages",
-    [
-        [(0, 1, 10)],
-        [(0, 1, 10), (0, 2, 10)],
-        [(0, 2, 10), (1, 2, 10)],  # of one length only when the input's is even
-        [(0, 1, 10), (0, 1, 7)],
-    ],
+    ("layers", "pools"),
+    [([(0, 10), (0, 10)], 1), ([(0, 10), (1, 10)], 2), ([(0, 10), (0, 7)], 2)],
 )
-def test_pooling_by_matrix_gives_the_same_answers_at_any_length(stages):
-    model, rng = pooling_network(*stages), np.random.default_rng(0)
-    before = Network(model.SerializeToString())
-    pool_by_matrix(model, rng.standard_normal((120, 4), np.float32))
-    after = Network(model.SerializeToString())
-    assert [node.op_type for node in model.graph.node].count("AveragePool") == len(stages)
+def test_masks_by_segment_give_the_same_answers_at_any_length(layers, pools):
+    model, rng = masked_network(*layers), np.random.default_rng(0)
+    changed = masks_by_segment(model, rng.standard_normal((120, 2), np.float32))
+    before, after = (Network(each.SerializeToString()) for each in (model, changed))
+    assert [node.op_type for node in changed.graph.node].count("AveragePool") == pools
     for frames in (23, 40, 121, 600):
-        features = rng.standard_normal((frames, 4), np.float32)
+        features = rng.standard_normal((frames, 2), np.float32)
         np.testing.assert_allclose(after(features), before(features), atol=1e-5)
