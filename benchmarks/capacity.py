@@ -1,11 +1,12 @@
 """Calls per core through the daemon, beside the peer in the same run.
 
-    python benchmarks/capacity.py CORPUS/eval/calls.tsv --model campplus.onnx [PART...]
+    python benchmarks/capacity.py CORPUS/eval/calls.tsv --model campplus.onnx \\
+        --conversations CONVERSATIONS/two-legs.tsv [PART...]
 
 The parts are cost, ingress, ramp and start.
 The daemon gets one core, and the callers another. The CPU of all its processes is counted.
-Calls are played in real time, so a row of cost takes three minutes, and one of ingress half of one.
-The ingress part needs the `test` extra.
+Calls are played in real time, so a row of cost takes two or three minutes, and one of ingress half
+of one. The ingress part needs the `test` extra.
 """
 
 import argparse
@@ -25,7 +26,6 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-import zmq
 from websockets.client import ClientProtocol
 from websockets.frames import Frame, Opcode
 from websockets.uri import parse_uri
@@ -38,15 +38,17 @@ from aws import STREAMS, standing_in
 from peer import WINDOW_S, Peer
 from sbc import media_addresses, over_udp
 from streamd.base.settings import Settings
-from streamd.bench.measure import cast_of, staged
-from streamd.bench.traffic import Line, Script, dial_audiosocket
+from streamd.bench.cast import cast_of
+from streamd.bench.measure import staged
+from streamd.bench.traffic import Line, dealer, dial_audiosocket
 from streamd.daemon.process import allow_many_files
 from streamd.demo.launch import launched
 from streamd.offline.lists import read_trials
 from streamd.wire.requests import AmazonConnect
 from streamd_pipeline.units import SAMPLE_RATE, to_bytes
 
-_TO_LOAD = "Genuine calls, then impostors: enough to take 80 percent of a core."
+LOAD = 0.75
+RAMP_SHARES, RAMP_CALL_S = (1, 2, 3, 1), 20
 DAEMON_CORE, CALLERS_CORE = sorted(os.sched_getaffinity(0))[:2]
 
 
@@ -55,23 +57,17 @@ def plain(script):
     return [to_bytes(pcm) for pcm in script.packets()]
 
 
-def dial_client(client, _port, call_id, script):
-    client.start(call_id, script.speaker_id)
+def dial_client(client, _ports, caller):
+    call_id, speaker_id, script = caller
+    client.start(call_id, speaker_id)
     return Line(plain(script), lambda pcm: client.send(call_id, pcm), lambda: client.end(call_id))
 
 
-@cache
-def dealer(client):
-    link = zmq.Context.instance().socket(zmq.DEALER)
-    link.linger, link.rcvhwm = 0, 0
-    link.connect(client.node.control().last_endpoint)
-    return link
-
-
-def dial_dealer(client, _port, call_id, script):
+def dial_dealer(client, _ports, caller):
     """Each packet is a request of its own. The replies are left unread."""
+    call_id, speaker_id, script = caller
     link, header = dealer(client), json.dumps({"op": "audio", "call_id": call_id}).encode()
-    link.send_json({"op": "start", "call_id": call_id, "speaker_id": script.speaker_id})
+    link.send_json({"op": "start", "call_id": call_id, "speaker_id": speaker_id})
     return Line(
         plain(script),
         lambda pcm: link.send_multipart([header, pcm]),
@@ -84,9 +80,10 @@ def rtp_packets(script):
     return wires.packets(platforms.g711(script.pcm))
 
 
-def dial_rtp(client, _port, call_id, script):
+def dial_rtp(client, _ports, caller):
+    call_id, speaker_id, script = caller
     line = socket.socket(type=socket.SOCK_DGRAM)
-    line.connect(client.lease(call_id, script.speaker_id))
+    line.connect(client.lease(call_id, speaker_id))
     return Line(rtp_packets(script), line.send, lambda: (client.end(call_id), line.close()))
 
 
@@ -95,9 +92,10 @@ def srtp_packets(script):
     return [*map(wires.encrypter().protect, rtp_packets(script))]
 
 
-def dial_srtp(client, port, call_id, script):
-    client.claim(call_id, script.speaker_id)
-    sbc, line = over_udp(port, call_id), socket.socket(type=socket.SOCK_DGRAM)
+def dial_srtp(client, ports, caller):
+    call_id, speaker_id, script = caller
+    client.claim(call_id, speaker_id)
+    sbc, line = over_udp(ports.caller, call_id), socket.socket(type=socket.SOCK_DGRAM)
     answer = sbc.ask("INVITE", wires.parts(wires.secure(wires.offer(), wires.crypto())))
     line.connect(media_addresses(answer)[1])
     return Line(
@@ -148,9 +146,10 @@ def websocket_audio(vendor, script):
     return in_beats([framed(message) for message in messages if is_audio(message)], script)
 
 
-def dial_websocket(vendor, client, port, call_id, script):
-    client.claim(call_id, script.speaker_id)
-    line = socket.create_connection(("127.0.0.1", port))
+def dial_websocket(vendor, client, ports, caller):
+    call_id, speaker_id, script = caller
+    client.claim(call_id, speaker_id)
+    line = socket.create_connection(("127.0.0.1", ports.caller))
     line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     protocol = ClientProtocol(parse_uri(f"ws://127.0.0.1/{vendor}?mixType=mono"))
     protocol.send_request(protocol.connect())
@@ -170,10 +169,11 @@ def fragments(script):
     return in_beats(platforms.fragments(script.pcm, None, samples=SAMPLE_RATE), script)
 
 
-def dial_amazon(cloud, client, _port, call_id, script):
+def dial_amazon(cloud, client, _ports, caller):
+    call_id, speaker_id, script = caller
     arn = f"{STREAMS}{call_id}/1"
     stream = cloud.streams[arn] = queue.SimpleQueue()
-    client.ask(AmazonConnect(call_id, arn, speaker_id=script.speaker_id))
+    client.ask(AmazonConnect(call_id, arn, speaker_id=speaker_id))
     return Line(
         fragments(script),
         lambda data: data and stream.put(data),
@@ -200,65 +200,85 @@ def ingresses(cloud):
 
 
 @contextmanager
-def on_one_core(settings, cast, *how, **more):
+def on_one_core(*given, **more):
     os.sched_setaffinity(0, {DAEMON_CORE})
-    with staged(settings, cast, *how, **more) as stage:
+    with staged(*given, **more) as stage:
         os.sched_setaffinity(0, {CALLERS_CORE})
         yield stage
 
 
 def shortened(cast, seconds):
-    return replace(
-        cast, scripts=[Script(s.speaker_id, s.pcm[: seconds * SAMPLE_RATE]) for s in cast.scripts]
-    )
+    return [replace(script, pcm=script.pcm[: seconds * SAMPLE_RATE]) for script in cast]
+
+
+def cast_that_is(truth, trials, channel=None):
+    return cast_of([trial for trial in trials if trial.truth == truth], channel)
+
+
+def peer_calls(model, cast):
+    peer = Peer(model)  # a new one, as it remembers what it has heard
+    peer.windows(cast[0].pcm)
+    return 1 / np.mean(peer.window_cpu_s)
+
+
+def rows(trials, options):
+    """Each one's profile, its calls, and about how many times the peer's calls a core holds."""
+    genuine = partial(cast_that_is, "genuine", trials)
+    impostors = partial(cast_that_is, "impostor", trials)
+    found = {
+        "`accurate`, dense speech": ("accurate", genuine, 10),
+        "`embedded`, dense speech": ("embedded", genuine, 17),
+        "`accurate`, impostors": ("accurate", impostors, 10),
+        "`embedded`, impostors": ("embedded", impostors, 17),
+    }
+    if options.conversations:
+
+        def both_legs():
+            return cast_that_is("genuine", read_trials(options.conversations), channel=1)
+
+        def one_leg():
+            return [replace(script, agent=None) for script in both_legs()]
+
+        found["`accurate`, conversations, both legs"] = ("accurate", both_legs, 16)
+        found["`accurate`, conversations, one leg"] = ("accurate", one_leg, 18)
+    return found
 
 
 def cost(trials, options):
-    genuine = cast_of([t for t in trials if t.truth == "genuine"])
-
-    def peer_calls():
-        """A shared machine's speed drifts, so the peer runs just before and after each row."""
-        peer = Peer(options.model)  # a new one, as it remembers what it has heard
-        for script in genuine.scripts[:2]:
-            peer.windows(script.pcm)
-        return 1 / np.mean(peer.window_cpu_s)
-
     print(f"With windows that do not overlap, the peer holds {WINDOW_S} times as many calls.")
-    print(
-        "| | Calls per core | Peer | Times the peer | Load | Latency p99, ms | MB per call |",
-        flush=True,
-    )
-    impostors = cast_of([t for t in trials if t.truth == "impostor"])
-    for profile, calls in (
-        ("accurate", options.accurate_calls),
-        ("embedded", options.embedded_calls),
-    ):
-        for name, cast in (("genuine", genuine), ("impostors", impostors)):
-            if not re.search(options.only, f"{profile} {name}"):
-                continue
-            with on_one_core(Settings(profile=profile, model=options.model), cast) as stage:
-                before = peer_calls()
-                found = stage.measure(calls[name == "impostors"], 20)
-            ours, theirs = found.calls_per_core, (before + peer_calls()) / 2
-            figures = f"{ours:.0f} | {theirs:.0f} | {ours / theirs:.1f} | "
-            figures += f"{found.calls / ours:.0%} | {1000 * found.latency_p99_s:.0f}"
-            print(
-                f"| `{profile}`, {name} | {figures} | {found.bytes_per_call / 1e6:.2f} |",
-                flush=True,
-            )
-            print(f"main process: {found.calls_per_daemon:.0f} calls; refused: {found.refused}")
+    print("| | Calls per core | Peer | Times the peer | Load | Latency p99, ms | MB per call |")
+    for name, (profile, make_cast, ratio) in rows(trials, options).items():
+        if not re.search(options.only, name):
+            continue
+        # A shared machine's speed drifts, so the peer runs before and after each row.
+        before = peer_calls(options.model, cast := make_cast())
+        calls = options.calls or round(LOAD * ratio * before)
+        settings = Settings(profile=profile, model=options.model)
+        with on_one_core(settings, cast, calls, options.seconds) as stage:
+            found = stage.measure(calls, options.seconds)
+        ours, theirs = found.calls_per_core, (before + peer_calls(options.model, cast)) / 2
+        print(
+            f"| {name} | {ours:.0f} | {theirs:.0f} | {ours / theirs:.1f} "
+            f"| {found.calls / ours:.0%} | {1000 * found.latency_p99_s:.0f} "
+            f"| {found.bytes_per_call / 1e6:.2f} |\n"
+            f"main process: {found.calls_per_daemon:.0f} calls; refused: {found.refused}; "
+            f"genuine calls that ended accepted: {found.accepted} of {found.endings.total()}",
+            flush=True,
+        )
 
 
 def ingress(trials, options):
-    cast = shortened(cast_of([t for t in trials if t.truth == "genuine"][::20]), 12)
+    # Few calls are accepted so soon in `embedded`, and none has to be for this comparison.
+    cast = [replace(s, is_genuine=False) for s in shortened(cast_that_is("genuine", trials), 12)]
+    settings, calls = Settings(profile="embedded"), options.calls or 150
     print("| `embedded`, calls of 12 s | Calls per core | Main process alone | Latency p99, ms |")
     with standing_in() as cloud:
         os.environ.update(cloud.variables)
         for name, (dial, listener, more) in ingresses(cloud).items():
             if not re.search(options.only, name, re.IGNORECASE):
                 continue
-            with on_one_core(Settings(profile="embedded"), cast, dial, listener, **more) as stage:
-                found = stage.measure(options.ingress_calls, 8)
+            with on_one_core(settings, cast[:20], calls, 8, dial, listener, **more) as stage:
+                found = stage.measure(calls, 8)
             print(
                 f"| {name} | {found.calls_per_core:.0f} | {found.calls_per_daemon:.0f} | "
                 f"{1000 * found.latency_p99_s:.0f} |",
@@ -267,22 +287,21 @@ def ingress(trials, options):
 
 
 def ramp(trials, options):
-    cast = shortened(cast_of([t for t in trials if t.truth == "genuine"]), 20)
-    print("| Calls offered | In progress | Load | New calls got | Latency p99, ms |")
-    with on_one_core(
-        Settings(profile="accurate", model=options.model), cast, step_down=True
-    ) as stage:
-        for share in (0.5, 1, 2, 3, 1, 0.5):
-            calls = round(share * options.ramp_calls)
-            stage.traffic.run(calls, 10)
-            stage.traffic.run(calls, 10)
-            status, given = stage.client.status(), stage.traffic.profiles
-            shares = ", ".join(
-                f"{name} {count / given.total():.0%}" for name, count in sorted(given.items())
-            )
-            late = 1000 * np.quantile(stage.traffic.latencies_s, 0.99)
+    """Each step is left to settle for one call's length, and is measured for another."""
+    cast = shortened(cast_that_is("genuine", trials), RAMP_CALL_S)
+    capacity = options.calls or round(5 * peer_calls(options.model, cast))
+    settings = Settings(profile="accurate", model=options.model)
+    total_s = 2 * RAMP_CALL_S * sum(RAMP_SHARES)
+    print("| Calls offered | In progress | Load | Refused | Verified a minute | Latency p99, ms |")
+    with on_one_core(settings, cast, capacity, total_s, step_down=True) as stage:
+        for calls in (share * capacity for share in RAMP_SHARES):
+            stage.traffic.run(calls, RAMP_CALL_S)
+            counts, status = stage.traffic.run(calls, RAMP_CALL_S), stage.client.status()
             print(
-                f"| {calls} | {status.calls} | {status.load:.0%} | {shares} | {late:.0f} |",
+                f"| {calls} | {counts.audio_s / RAMP_CALL_S:.0f} | {status.load:.0%} "
+                f"| {counts.profiles['refused'] / counts.profiles.total():.0%} "
+                f"| {60 * counts.verified / RAMP_CALL_S:.0f} "
+                f"| {1000 * np.quantile(counts.latencies_s, 0.99):.0f} |",
                 flush=True,
             )
 
@@ -309,13 +328,10 @@ def main():
     parser.add_argument("trials", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--model", required=True)
+    parser.add_argument("--conversations", type=Path, help="A trial list of stereo calls.")
     parser.add_argument("--only", default="", help="A pattern for the rows' names.")
-    parser.add_argument("--ingress-calls", type=int, default=150)
-    parser.add_argument("--accurate-calls", type=int, nargs=2, default=(220, 230), help=_TO_LOAD)
-    parser.add_argument("--embedded-calls", type=int, nargs=2, default=(440, 440), help=_TO_LOAD)
-    parser.add_argument(
-        "--ramp-calls", type=int, default=220, help="What a core holds of 20 s calls."
-    )
+    parser.add_argument("--calls", type=int, help="At once; for the ramp, what a core holds.")
+    parser.add_argument("--seconds", type=float, default=30, help="How long cost is measured.")
     options = parser.parse_intermixed_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the daemon's folder goes too
     allow_many_files()

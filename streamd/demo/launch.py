@@ -27,9 +27,11 @@ def launched(
     variables = {name: text for name, text in os.environ.items() if not name.startswith("STREAMD_")}
     for key, value in {"home": home, "workers": 1, "drain_s": 0, **settings}.items():
         variables[f"STREAMD_{key.upper()}"] = str(value)
-    with subprocess.Popen(
-        [sys.executable, "-m", "streamd", "serve"], env=variables, stderr=log, process_group=0
-    ) as daemon:
+    command = [sys.executable, "-m", "streamd", "serve"]
+    with (
+        subprocess.Popen(command, env=variables, stderr=log, process_group=0) as daemon,
+        tied_to_us(daemon.pid),
+    ):
         try:
             while not Home(home).has_daemon():
                 if daemon.poll() is not None:
@@ -38,3 +40,17 @@ def launched(
             yield daemon
         finally:
             daemon.terminate()
+
+
+@contextmanager
+def tied_to_us(pid: int) -> Iterator[None]:
+    """Stops a process if this one is killed, as by a time limit.
+
+    A daemon that is left behind keeps our output open, and whatever reads that waits for ever.
+    """
+    command = ["sh", "-c", f"read line; kill {pid}"]  # the read ends when we do
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as guard:
+        try:
+            yield
+        finally:
+            guard.kill()

@@ -3,8 +3,8 @@ import sys
 
 BENCHMARK = """
 import os, subprocess
-from streamd.bench.measure import _tied_to_us
-with _tied_to_us(subprocess.Popen(["sleep", "100"], process_group=0).pid):
+from streamd.demo.launch import tied_to_us
+with tied_to_us(subprocess.Popen(["sleep", "100"], process_group=0).pid):
     os.kill(os.getpid(), 9)
 """
 
