@@ -24,12 +24,9 @@ from streamd_pipeline.units import Arrays
 
 log = logging.getLogger(__name__)
 
-# gmm-minimal would save next to nothing more, as the gate's and the daemon's work stay.
-_CHEAPER = {
-    "accurate": ("embedded", "gmm-compromise"),
-    "embedded": ("gmm-compromise",),
-    "gmm-reference": ("gmm-compromise",),
-}
+# Larcher's scaling. gmm-minimal would save next to nothing more, as the daemon's own work stays.
+# A profile with a network has no cheaper one that finds fraud as well, so its calls are refused.
+_CHEAPER = {"gmm-reference": ("gmm-compromise",)}
 
 
 def profile_name(settings: Settings) -> str:

@@ -190,20 +190,20 @@ def test_subscribers_that_are_stuck_late_or_outlive_the_daemon(home):
 
 
 def test_calls_step_down_under_load_and_back_up():
-    ladder = [ProfileInfo(name, "", []) for name in ("accurate", "embedded", "gmm-compromise")]
+    ladder = [ProfileInfo(name, "", []) for name in ("gmm-reference", "gmm-compromise")]
     load, given = Load(workers=2, cores=2), []
-    for profile, cost_s in zip(ladder, (0.004, 0.002, 0.001), strict=True):
+    for profile, cost_s in zip(ladder, (0.004, 0.002), strict=True):
         load.note(profile.name, 1e6 * cost_s, 1e6)
     while profile := load.choose(ladder):
         given.append(profile.name)
         load.calls[profile.name] += 1
-    assert given == sorted(given) and load.calls == pytest.approx(
-        {"accurate": 325, "embedded": 100, "gmm-compromise": 200}, abs=3
+    assert given == sorted(given, reverse=True) and load.calls == pytest.approx(
+        {"gmm-reference": 310, "gmm-compromise": 180}, abs=3
     )
-    load.calls["accurate"] -= 150
-    assert load.choose(ladder).name == "accurate"
-    load.calls["accurate"] += 100
-    assert load.choose(ladder[:1]).name == "accurate"
+    load.calls["gmm-reference"] -= 150
+    assert load.choose(ladder).name == "gmm-reference"
+    load.calls["gmm-reference"] += 100
+    assert load.choose(ladder[:1]).name == "gmm-reference"
 
 
 def test_a_burst_of_starts_is_neither_taken_for_dear_audio_nor_for_free_calls():
@@ -218,9 +218,10 @@ def test_the_ladder_holds_only_profiles_whose_limit_is_known(home):
     def ladder(**settings):
         return [profile.name for profile in load_ladder(Settings(**settings))]
 
-    assert ladder() == ["embedded", "gmm-compromise"]
-    assert ladder(profile="gmm-minimal") == ["gmm-minimal"]
-    assert ladder(step_down=False) == ["embedded"]
-    (home / "models").mkdir()
-    (home / "models/embedded.npz").write_bytes((SHIPPED / "embedded.npz").read_bytes())
     assert ladder() == ["embedded"]
+    assert ladder(profile="gmm-reference") == ["gmm-reference", "gmm-compromise"]
+    assert ladder(profile="gmm-minimal") == ["gmm-minimal"]
+    assert ladder(profile="gmm-reference", step_down=False) == ["gmm-reference"]
+    (home / "models").mkdir()
+    (home / "models/gmm-reference.npz").write_bytes((SHIPPED / "gmm-reference.npz").read_bytes())
+    assert ladder(profile="gmm-reference") == ["gmm-reference"]
