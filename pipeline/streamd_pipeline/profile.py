@@ -29,7 +29,7 @@ Parts = Mapping[str, Arrays]
 """All that training and calibration fitted. docs/models.md lists the parts."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Profile:
     """Each piece is built when first used, so calibration can work with one that lacks some."""
 

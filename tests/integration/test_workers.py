@@ -57,7 +57,7 @@ def test_an_exception_while_calls_are_heard_together_ends_only_its_own(
     elif stage == "gate":
         extractor.finder.push = fail
     elif stage == "scorer":
-        extractor._observers["lpc"] = fail
+        extractor.observers["lpc"] = fail
     else:  # a network that is run on the blocks of all calls at once
         push, each = extractor.finder.push, Network.each
 

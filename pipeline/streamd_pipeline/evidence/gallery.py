@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from streamd_pipeline.decision.verdict import Evidence, allowance
 from streamd_pipeline.profile import Profile
-from streamd_pipeline.scoring.claim import Voiceprint, as_sums
+from streamd_pipeline.scoring.claim import Claim, Voiceprint, as_sums
 from streamd_pipeline.scoring.speech import SpeechBlock, Sums, sums_of
 from streamd_pipeline.units import Floats
 
 SEARCHED_BLOCKS = 54
 """More of a recording adds little to a search."""
+_READY_CLAIMS = 256  # of about 50 KB each
 
 
 class Match(NamedTuple):
@@ -45,12 +47,17 @@ class Probe:
         scorer = self.profile.best
         heard = scorer.direction(scorer.enrol_sums(self.sums.parts[scorer.name]))
         count, cosines = min(count, len(directions)), directions @ heard
+        if count == 1:
+            return [int(cosines.argmax())]
         rows: list[int] = np.argpartition(cosines, -count)[-count:].tolist()
         return sorted(rows, key=lambda row: -cosines[row])
 
     def match(self, voiceprint: Voiceprint, looks: float = 1) -> Match:
+        return self.match_claim(self.profile.claim(voiceprint), looks)
+
+    def match_claim(self, claim: Claim, looks: float) -> Match:
         profile = self.profile
-        inputs = profile.matcher.inputs(profile.claim(voiceprint), self.sums, self._latest)
+        inputs = profile.matcher.inputs(claim, self.sums, self._latest)
         if not inputs:
             return NO_MATCH
         evidence = Evidence(profile.matcher.llr(inputs), self.sums.new_seconds, looks)
@@ -70,6 +77,9 @@ class Gallery:
         self.profile, self._voices = profile, list(voices.items())
         scorer = profile.best
         self._directions = scorer.directions([v[scorer.fingerprint] for v in voices.values()])
+        by_name = dict(voices)
+        # The same few voices are the nearest to most callers.
+        self._claim = lru_cache(_READY_CLAIMS)(lambda name, at: at.claim(by_name[name]))
 
     def __len__(self) -> int:
         return len(self._voices)
@@ -78,9 +88,10 @@ class Gallery:
         self, probe: Probe, looks: float = 1, but: Collection[str] = ()
     ) -> tuple[str, Match]:
         """The voice most like the probe's, `but` for some. An empty id if there is none."""
-        found = self.shortlist(probe, 1 + len(but))
-        others = [(name, voiceprint) for name, voiceprint in found if name not in but]
-        return (others[0][0], probe.match(others[0][1], looks)) if others else ("", NO_MATCH)
+        for name, _ in self.shortlist(probe, 1 + len(but)):
+            if name not in but:
+                return name, probe.match_claim(self._claim(name, probe.profile), looks)
+        return "", NO_MATCH
 
     def shortlist(self, probe: Probe, count: int) -> list[tuple[str, Voiceprint]]:
         """By the best scorer alone, the nearest first."""

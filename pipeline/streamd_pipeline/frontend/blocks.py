@@ -95,6 +95,9 @@ class Chunker:
 
     def push(self, pcm: Pcm) -> list[Pcm]:
         left = np.concatenate([self._left, pcm]) if len(self._left) else pcm.copy()
+        if len(left) == self._size == self._hop:  # as a live call's ticks come
+            self._left = left[:0]
+            return [left]
         starts = range(0, len(left) - self._size + 1, self._hop)
         self._left = left[len(starts) * self._hop :]
         return [left[start : start + self._size] for start in starts]

@@ -57,7 +57,7 @@ class Claim:
             OFFSET: self._offset_nats,
         }
         for name, reference in self._references.items():
-            observations = [block.observations[name] for block in latest]
+            observations = [block.observations[name] for block in latest] if latest else ()
             inputs |= reference.scores(sums.parts[name], observations)
         return inputs
 

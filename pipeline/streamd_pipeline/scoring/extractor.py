@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -44,7 +45,7 @@ class Extractor:
         self.is_call = is_call
         self.scorers, self.detector = scorers, detector
         self.chunker, self.finder = TickCutter(), SpeechFinder(detector is not None)
-        self._observers = {name: scorer.observer() for name, scorer in scorers.items()}
+        self.observers = {name: scorer.observer() for name, scorer in scorers.items()}
         self._marker, self._repeats = Marker(), Repeats()
 
     def flush(self) -> Tick:
@@ -76,11 +77,9 @@ class Extractor:
             yield from tick.blocks
         yield from self.flush().blocks
 
-    def observe(self, block: Block, prepared: Sequence[Any]) -> SpeechBlock:
-        """`prepared` has what each scorer made of the block, in their order."""
+    def observe(self, block: Block, observations: Mapping[str, Any]) -> SpeechBlock:
         contrast, spectrum = _contrast_and_spectrum(block.bands)
         marks = self._marker.push(block.audio)
-        observers = zip(self._observers.items(), prepared, strict=True)
         return SpeechBlock(
             seconds=block.seconds,
             audio=block.audio,
@@ -90,7 +89,7 @@ class Extractor:
             spectrum=spectrum,
             quality=ORDINARY if block.quality is None else block.quality,
             is_repeat=self._repeats.push(marks),
-            observations={name: observer(given) for (name, observer), given in observers},
+            observations=observations,
             marks=marks,
         )
 
@@ -177,12 +176,14 @@ def _speech(
 def _observed(
     speech: Sequence[tuple[Extractor, Block]], failures: _Failures
 ) -> list[tuple[Block, SpeechBlock]]:
-    def prepare(blocks: list[Block]) -> list[list[Any]]:
-        by_scorer = [scorer.prepare(blocks) for scorer in speech[0][0].scorers.values()]
-        return [[prepared[place] for prepared in by_scorer] for place in range(len(blocks))]
+    seen: dict[Block, dict[str, Any]] = {block: {} for _, block in speech}
 
-    prepared = failures.together(prepare, speech)
-    observed = failures.each(lambda to, both: (both[0], to.observe(*both)), prepared)
+    def observe(name: str, extractor: Extractor, prepared: tuple[Block, Any]) -> None:
+        seen[prepared[0]][name] = extractor.observers[name](prepared[1])
+
+    for name, scorer in speech[0][0].scorers.items() if speech else ():
+        failures.each(partial(observe, name), failures.together(scorer.prepare, speech))
+    observed = failures.each(lambda to, block: (block, to.observe(block, seen[block])), speech)
     return [both for _, both in observed]
 
 

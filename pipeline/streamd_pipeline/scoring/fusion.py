@@ -17,10 +17,11 @@ class Fusion:
 
     def __init__(self, arrays: Arrays) -> None:
         self.names: list[str] = arrays["names"].tolist()
-        self._low, self._high = (arrays[name].astype(float) for name in ("low", "high"))
+        low, self._high = (arrays[name].astype(float) for name in ("low", "high"))
         # Of each member's columns, the first is the sum and the others are the units.
-        self._weights, self._offsets = np.ascontiguousarray(arrays["weights"]), arrays["offsets"]
-        self._gains, self._scales = (np.atleast_2d(arrays[name]) for name in ("gains", "scales"))
+        weights, offsets = np.ascontiguousarray(arrays["weights"]), arrays["offsets"]
+        gains, scales = (np.atleast_2d(arrays[name]) for name in ("gains", "scales"))
+        self._arrays = low, self._high, weights, offsets, gains, scales
 
     def highest(self, name: str) -> float:
         """The largest value of an input that the fusion was fitted to."""
@@ -34,17 +35,25 @@ class Fusion:
 
     def llrs(self, rows: Floats) -> Floats:
         """For rows of inputs in the order of `names`. Each is held to the range that was fitted."""
-        held = np.minimum(np.maximum(rows, self._low), self._high)
-        return _llrs(held, self._weights, self._offsets, self._gains, self._scales)
+        return _llrs(rows, *self._arrays)
 
 
 @njit(cache=True, nogil=True)
-def _llrs(rows: Floats, weights: Floats, offsets: Floats, gains: Floats, scales: Floats) -> Floats:
+def _llrs(
+    rows: Floats,
+    low: Floats,
+    high: Floats,
+    weights: Floats,
+    offsets: Floats,
+    gains: Floats,
+    scales: Floats,
+) -> Floats:
     members, units = gains.shape
     llrs, sums = np.zeros(len(rows)), np.empty(len(offsets))
     for place, row in enumerate(rows):
         sums[:] = offsets
-        for index, value in enumerate(row):
+        for index, given in enumerate(row):
+            value = np.minimum(np.maximum(given, low[index]), high[index])  # NaN stays NaN
             for column in range(len(sums)):
                 sums[column] += value * weights[index, column]
         for member in range(members):

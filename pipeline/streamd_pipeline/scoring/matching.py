@@ -15,6 +15,7 @@ class Matcher:
     def __init__(self, parts: Mapping[str, Arrays]) -> None:
         self._identity, self._fisher = Fusion(parts["identity"]), parts.get("fisher")
         self._residual = ResidualFusion(parts["residual"]) if "residual" in parts else None
+        self._most_shortness = self._identity.highest("shortness")
         self.anchored = Fusion(parts["anchored"]) if "anchored" in parts else None
         self.needs_frames = bool(self._fisher or set(NEEDS_FRAMES) & set(self._identity.names))
 
@@ -23,7 +24,7 @@ class Matcher:
         if sums.fault is not None or not sums.is_scorable or (self.needs_frames and not latest):
             return None
         inputs = claim.inputs(sums, latest if self.needs_frames else ())
-        if inputs["shortness"] > self._identity.highest("shortness"):
+        if inputs["shortness"] > self._most_shortness:
             return None
         if self._fisher:
             inputs["fisher"] = float(self._fisher["weights"] @ [inputs[name] for name in FUSED])

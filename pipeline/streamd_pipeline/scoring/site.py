@@ -25,17 +25,27 @@ class SiteCohort:
     weight: float
     least_gap: float
     """A voice unlike the site's still gets this, or it would gain by the site's `offset_nats`."""
+    left_out: tuple[int, ...] = ()
+    """Rows of `directions`, which all calls share and so is never copied."""
 
     def without(self, direction: Floats) -> Self:
         """Less the speaker who is nearest to this, which is its own if it is one of them."""
-        own = int((self.directions @ direction).argmax())
-        return replace(self, directions=np.delete(self.directions, own, 0))
+        return replace(self, left_out=(*self.left_out, int(self._cosines(direction).argmax())))
 
     def gap(self, direction: Floats, usual_mean: float) -> float:
         """`usual_mean` is the voice's mean cosine to its nearest in the profile's cohort."""
-        count = max(_FEWEST_NEAREST, int(_NEAREST_SHARE * len(self.directions)))
-        nearest = np.partition(self.directions @ direction, -count)[-count:]
-        return self.weight * max(float(nearest.sum()) / count - usual_mean, self.least_gap)
+        speakers, cosines = len(self.directions) - len(self.left_out), self._cosines(direction)
+        count = max(_FEWEST_NEAREST, int(_NEAREST_SHARE * speakers))
+        cosines.partition(-count)
+        return self.weight * max(
+            sum(cosines[-count:].tolist()) / count - usual_mean, self.least_gap
+        )
+
+    def _cosines(self, direction: Floats) -> Floats:
+        cosines: Floats = self.directions.dot(direction)
+        for row in self.left_out:
+            cosines[row] = -np.inf
+        return cosines
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What is kept of a block of speech, and the running sums of many blocks."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -44,7 +44,12 @@ class Sums:
     def __init__(self, scorers: Mapping[str, Scorer], speech: Iterable[SpeechBlock] = ()) -> None:
         self._scorers = scorers
         self.parts = {name: scorer.sums_of(()) for name, scorer in scorers.items()}
-        self._conditions = np.zeros(_UNUSABLE + OUTPUTS - 1)
+        self._conditions = [0.0] * (_UNUSABLE + OUTPUTS - 1)
+        self.seconds = 0.0
+        self.new_seconds = 0.0
+        """Without repeats, which are no further evidence."""
+        self.fault: Fault | None = None
+        """The likeliest cause, if the speech is unusable."""
         self.embedded_s = 0.0
         """How much of the speech the large network has heard."""
         for block in speech:
@@ -61,14 +66,14 @@ class Sums:
         """Of so much ordinary speech, all of which the large network has heard."""
         sums = cls(scorers)
         sums.parts, sums.embedded_s = parts, seconds * (LargeNetwork.name in scorers)
-        sums._conditions[:] = np.multiply([1, 1, contrast, 0, *ORDINARY.tolist()], seconds)
+        sums._add_conditions([1, 1, contrast, 0, *ORDINARY.tolist()], seconds)
         return sums
 
     def add(self, block: SpeechBlock, weight: float = 1) -> None:
         for name, scorer in self._scorers.items():
             scorer.add(self.parts[name], block.observations[name], weight)
         values = [1, not block.is_repeat, block.contrast, block.peak_db, *block.quality.tolist()]
-        self._conditions += np.multiply(values, weight * block.seconds)
+        self._add_conditions(values, weight * block.seconds)
 
     def add_embedding(self, embedding: Floats, seconds: float) -> None:
         """The large network's answer for so many seconds of the speech."""
@@ -78,23 +83,13 @@ class Sums:
     def add_sums(self, other: Self, weight: float = 1) -> None:
         for name, part in self.parts.items():
             part += weight * other.parts[name]
-        self._conditions += weight * other._conditions
+        self._add_conditions(other._conditions, weight)
         self.embedded_s = round(self.embedded_s + weight * other.embedded_s, 6)
 
     def copy(self) -> Self:
         twin = copy(self)
         twin.parts = {name: part.copy() for name, part in self.parts.items()}
-        twin._conditions = self._conditions.copy()
         return twin
-
-    @property
-    def seconds(self) -> float:
-        return round(float(self._conditions[_SECONDS]), 6)
-
-    @property
-    def new_seconds(self) -> float:
-        """Without repeats, which are no further evidence."""
-        return round(float(self._conditions[_NEW_SECONDS]), 6)
 
     @property
     def contrast(self) -> float:
@@ -115,19 +110,19 @@ class Sums:
         return self._mean(_ECHO)
 
     @property
-    def fault(self) -> Fault | None:
-        """The likeliest cause, if the speech is unusable."""
-        if self.unusable_nats < _USABLE_NATS:
-            return None
-        return Fault(int(self._conditions[_FAULTS:].argmax()))
-
-    @property
     def is_scorable(self) -> bool:
         """Whether every scorer has heard some of the speech."""
         return self.new_seconds > 0 and (self.embedded_s > 0 or LargeNetwork.name not in self.parts)
 
+    def _add_conditions(self, values: Sequence[float], weight: float) -> None:
+        totals = [old + weight * new for old, new in zip(self._conditions, values, strict=True)]
+        self._conditions = totals
+        self.seconds, self.new_seconds = round(totals[_SECONDS], 6), round(totals[_NEW_SECONDS], 6)
+        is_usable = self.unusable_nats < _USABLE_NATS
+        self.fault = None if is_usable else Fault(int(np.argmax(totals[_FAULTS:])))
+
     def _mean(self, index: int) -> float:
-        return float(self._conditions[index] / max(self._conditions[_SECONDS], 1e-6))
+        return self._conditions[index] / max(self._conditions[_SECONDS], 1e-6)
 
 
 def sums_of(scorers: Mapping[str, Scorer], speech: Iterable[SpeechBlock]) -> Sums:

@@ -29,8 +29,13 @@ class Comparer:
     def __init__(self, spaces: Arrays, fusion: Arrays | None) -> None:
         """`spaces` has each trait's mean, and a matrix that whitens its variation in a call."""
         kinds = [str(kind) for kind in spaces["kinds"]]
-        self._spaces = {kind: (spaces[f"{kind}_mean"], spaces[f"{kind}_whiten"]) for kind in kinds}
-        self._edges = np.cumsum([2, *(whiten.shape[1] for _, whiten in self._spaces.values())])
+        whitens = [spaces[f"{kind}_whiten"] for kind in kinds]
+        self._kinds, self._edges = kinds, np.cumsum([2, *(whiten.shape[1] for whiten in whitens)])
+        self._spaces = (
+            np.concatenate([spaces[f"{kind}_mean"] for kind in kinds], dtype=np.float32),
+            np.concatenate([whiten.ravel() for whiten in whitens], dtype=np.float32),
+            np.cumsum([0, *map(len, whitens)]),
+        )
         self.names = [f"{kind}_{measure}" for kind in kinds for measure in ("gap", "cosine")]
         self.names += ["shortness", "recent_shortness", "contrast"]
         self._fusion = Fusion(fusion) if fusion else None
@@ -38,8 +43,8 @@ class Comparer:
     def row(self, block: SpeechBlock) -> Floats:
         """The block's seconds, then its contrast and whitened traits, times its seconds."""
         found = traits(block)
-        parts = [(found[kind] - mean) @ whiten for kind, (mean, whiten) in self._spaces.items()]
-        return np.concatenate([[1, block.contrast], *parts], dtype=np.float32) * block.seconds
+        values = np.concatenate([found[kind] for kind in self._kinds])
+        return _row(values, block.seconds, block.contrast, *self._spaces, self._edges)
 
     def inputs(self, recent: Floats, earlier: Floats) -> Floats:
         """A row of `names` for each pair of rows. Each of those is a sum of blocks' rows."""
@@ -49,6 +54,30 @@ class Comparer:
         """For each pair of rows, the evidence that they are different people."""
         assert self._fusion is not None
         return self._fusion.llrs(self.inputs(recent, earlier))
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _row(
+    values: Floats,
+    seconds: float,
+    contrast: float,
+    means: Floats,
+    whitens: Floats,
+    value_edges: NDArray[np.int64],
+    edges: NDArray[np.int64],
+) -> Floats:
+    """The traits' values, means and matrices each lie end to end."""
+    row, at = np.zeros(edges[-1], np.float32), 0
+    row[0], row[1] = 1, contrast
+    for kind in range(len(edges) - 1):
+        whitened = row[edges[kind] : edges[kind + 1]]
+        for axis in range(value_edges[kind], value_edges[kind + 1]):
+            centred, weights = np.float32(values[axis] - means[axis]), whitens[at:]
+            for column in range(len(whitened)):
+                whitened[column] += centred * weights[column]
+            at += len(whitened)
+    row *= np.float32(seconds)
+    return row
 
 
 @njit(cache=True, fastmath=True, nogil=True)

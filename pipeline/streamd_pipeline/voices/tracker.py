@@ -9,6 +9,7 @@ import math
 from collections import deque
 from collections.abc import Mapping
 from itertools import count
+from operator import sub
 from typing import NamedTuple
 
 import numpy as np
@@ -99,9 +100,9 @@ class Tracker:
     @property
     def run(self) -> list[Entry]:
         """What the present voice has said since another spoke, the latest block first."""
-        run = []
+        run, present = [], self.voices[-1]
         for entry in reversed(self.entries):
-            if entry.voice is not self.voices[-1]:
+            if entry.voice is not present:
                 break
             run.append(entry)
         return run
@@ -124,27 +125,30 @@ class Tracker:
     def _likeliest_change(self) -> Change:
         *others, present = self.voices
         run = self.run
-        rows = np.array(
-            [entry.traits for entry in run] + [voice.traits for voice in (present, *others)]
-        )
-        recent, earlier = _pairs(rows, len(run))
-        llrs = self._comparer.llrs(recent, earlier).reshape(-1, len(run))
-        quick = llrs[0].copy()
-        # The more turns a voice has taken, the likelier it is to take the next.
-        priors = [self._tuning.newcomer_nats, *(math.log(other.turns) for other in others)]
-        leave = quick + [entry.change_nats + entry.correction_nats for entry in run]
-        if (
-            earlier[len(run) - 1, 0] < 1e-3
-        ):  # the run is all that the voice has said, which is `_merge`'s case
-            leave[-1] = -math.inf
+        rows = [entry.traits for entry in run] + [voice.traits for voice in (present, *others)]
+        recent, earlier = _pairs(np.concatenate(rows).reshape(len(rows), -1), len(run))
+        llrs = self._comparer.llrs(recent, earlier).tolist()
+        quick = llrs[: len(run)]
+        leave = [
+            llr + (entry.change_nats + entry.correction_nats)
+            for llr, entry in zip(quick, run, strict=True)
+        ]
+        if earlier[len(run) - 1, 0] < 1e-3:
+            leave[-1] = -math.inf  # the run is all that the voice has said: a case for `_merge`
         elif len(run) < len(self.entries) and run[-1].change_nats < 0:
             # A change before the whole run is granted already, and only its voice is in question.
             leave[-1] -= run[-1].change_nats + math.log(max(1, present.turns - 1))
-        llrs[0] = 0  # the others are ratios against a new voice
-        nats = leave - llrs + np.array(priors)[:, None]
-        target, last = divmod(int(nats.argmax()), len(run))
-        to = others[target - 1] if target else None
-        return Change(float(nats[target, last]), last + 1, to, float(quick[last]))
+
+        def best(nats: list[float], prior: float, to: Voice | None) -> Change:
+            last = nats.index(max(nats))
+            return Change(nats[last] + prior, last + 1, to, quick[last])
+
+        changes = [best(leave, self._tuning.newcomer_nats, None)]
+        for place, other in enumerate(others, 1):
+            # Its ratios are against a new voice. The more turns it has had, the likelier the next.
+            nats = list(map(sub, leave, llrs[place * len(run) :]))
+            changes.append(best(nats, math.log(other.turns), other))
+        return max(changes, key=lambda change: change.nats)
 
     def _look_closer(self) -> bool:
         """A look-alike on the same line gives the traits only a hint, so all scorers are asked."""
@@ -194,7 +198,7 @@ class Tracker:
         if not others:
             return
         earlier = np.array([other.traits for other in others])
-        unlike = self._comparer.llrs(np.tile(present.traits, (len(others), 1)), earlier)
+        unlike = self._comparer.llrs(np.array([present.traits] * len(others)), earlier)
         if unlike.min() < self._tuning.doubt_nats:
             kept = others[int(unlike.argmin())]
             kept.absorb(present)
