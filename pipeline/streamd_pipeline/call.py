@@ -160,6 +160,10 @@ class Call:
         self._fraud.given_risks = tuple(dict.fromkeys([*self._fraud.given_risks, name]))
         return self._report()
 
+    def hurry(self, is_hurried: bool) -> None:
+        """For a machine that is nearly full: the large network leaves an accepted voice alone."""
+        self._weigher.is_hurried = is_hurried and self._verdict[0] is Decision.ACCEPT
+
     def set_strangers(self, strangers: Strangers) -> None:
         self._fraud.follow(strangers)
 

@@ -20,10 +20,12 @@ from streamd.store.vault import Transaction
 from streamd.wire.events import DecisionEvent
 from streamd.worker.messages import UpdateStrangers
 from streamd_pipeline.decision.history import Digest
+from streamd_pipeline.decision.risks import Attempts
 from streamd_pipeline.decision.state import STILL_ACCEPTED
 
 _MOST_UNWRITTEN, _BATCH, _PATIENCE_S = 20_000, 200, 1
 _ENOUGH_SPEECH_S = 1.6  # a little under the least on which a call can be accepted
+_NO_ATTEMPTS = Attempts()
 
 
 class _Write(NamedTuple):
@@ -136,12 +138,12 @@ class CallMemory:
             visits = {live: attempt.visit for live, attempt in self._attempts.items()}
             names = {visit.speaker_id for visit in visits.values()}
             failed = await self._store.read(partial(memory.failures, speaker_ids=names))
-            told = [
-                live.set_attempts(
-                    v.speaker_id, memory.attempts_of(settings, failed[v.speaker_id], v.key)
-                )
-                for live, v in visits.items()
-            ]
+
+            def attempts(visit: Visit) -> Attempts:
+                own = failed.get(visit.speaker_id)
+                return memory.attempts_of(settings, own, visit.key) if own else _NO_ATTEMPTS
+
+            told = [live.set_attempts(v.speaker_id, attempts(v)) for live, v in visits.items()]
             self._attempts_sum = attempts_sum if all(told) else None
 
     def _close(self, live: LiveCall) -> None:

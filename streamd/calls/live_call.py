@@ -42,11 +42,16 @@ class Carryover(NamedTuple):
 
 
 class Observer(Protocol):
+    is_hurried: bool
+    """Whether the machine is so busy that calls should leave out the work that matters least."""
+
     def announce(self, call: "LiveCall", event: DecisionEvent) -> None: ...
 
     def digested(self, call: "LiveCall", digest: Digest) -> None: ...
 
-    def worked(self, call: "LiveCall", audio_s: float, busy_s: float, waited_s: float) -> None: ...
+    def worked(
+        self, call: "LiveCall", audio_s: float, outcome: Outcome, waited_s: float
+    ) -> None: ...
 
 
 @dataclass(slots=True)
@@ -403,7 +408,8 @@ class LiveCall:
             self._at_work.append(step := steps.popleft())
             if not step.audio_bytes:
                 step.since = time.monotonic()
-            message = messages.Step(self._number, action, self.on_speech is not None)
+            returns_speech, is_hurried = self.on_speech is not None, self._observer.is_hurried
+            message = messages.Step(self._number, action, returns_speech, is_hurried)
             self.worker.send(message, partial(self._take, step))
 
     def _take(self, step: _Step, outcome: Outcome | StreamdError) -> None:
@@ -412,7 +418,7 @@ class LiveCall:
         if isinstance(outcome, StreamdError):
             return self.fail(outcome)
         waited_s = time.monotonic() - step.since
-        self._observer.worked(self, step.audio_bytes / BYTES_PER_S, outcome.busy_s, waited_s)
+        self._observer.worked(self, step.audio_bytes / BYTES_PER_S, outcome, waited_s)
         late = waited_s > self.latest.valid_for_s
         if outcome.digest:
             self._observer.digested(self, outcome.digest)

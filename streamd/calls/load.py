@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from streamd.worker.messages import ProfileInfo
 
-STEP_DOWN_AT, REFUSE_AT = 0.65, 0.85
+STEP_DOWN_AT, HURRY_AT, REFUSE_AT = 0.65, 0.75, 0.85
 _KEPT_EACH_TICK = 0.975  # about ten seconds are remembered
 _GUESS_WEIGHT_S = 200.0
 """Until this much audio has been measured, the guess below counts for more."""
@@ -38,6 +38,8 @@ class Load:
         self._workers, self._cores = workers, cores
         self._costs: dict[str, _Cost] = {}
         self._main, self._cpu_s = self._cost("main"), time.process_time()
+        self._busy_s = self._running_s = 1.0
+        """How long the workers have lately taken, and for how much of that they had a core."""
         self.calls: Counter[str] = Counter()
         """By profile."""
 
@@ -45,7 +47,13 @@ class Load:
     def share(self) -> float:
         scoring = sum(count * self._cost(name).per_s for name, count in self.calls.items())
         main = self.calls.total() * self._main.per_s
-        return max(scoring / self._workers, (scoring + main) / self._cores, main)
+        # A worker's time includes its waits for the main process, which must not count twice.
+        running = scoring * min(1, self._running_s / self._busy_s)
+        return max(scoring / self._workers, (running + main) / self._cores, main)
+
+    @property
+    def is_hurried(self) -> bool:
+        return self.share >= HURRY_AT
 
     @property
     def is_full(self) -> bool:
@@ -64,7 +72,10 @@ class Load:
         self._cost(profile).starts += 1
         self._main.starts += 1
 
-    def note(self, profile: str, busy_s: float, audio_s: float) -> None:
+    def note(self, profile: str, busy_s: float, audio_s: float, paused_s: float = 0) -> None:
+        """For `paused_s` of the `busy_s`, the worker's core was another process's."""
+        self._busy_s += busy_s
+        self._running_s += busy_s - paused_s
         cost = self._cost(profile)
         cost.busy_s += busy_s
         cost.audio_s += audio_s
@@ -73,6 +84,8 @@ class Load:
     def tick(self) -> None:
         before, self._cpu_s = self._cpu_s, time.process_time()
         self._main.busy_s += self._cpu_s - before
+        self._busy_s = self._busy_s * _KEPT_EACH_TICK + 1e-6
+        self._running_s = self._running_s * _KEPT_EACH_TICK + 1e-6
         for cost in self._costs.values():
             cost.busy_s *= _KEPT_EACH_TICK
             cost.audio_s *= _KEPT_EACH_TICK

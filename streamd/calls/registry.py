@@ -26,6 +26,7 @@ from streamd.store.person import Person
 from streamd.store.rights import AuditEvent, is_tag
 from streamd.wire.events import DecisionEvent
 from streamd.wire.reporter import Reporter
+from streamd.worker.messages import Outcome
 from streamd_pipeline.decision.history import Digest
 from streamd_pipeline.decision.risks import OWN_RISKS
 from streamd_pipeline.decision.state import Alarms, Reason, State
@@ -73,6 +74,7 @@ class Calls:
         self._call_log, self._feed, self.metrics = call_log, feed, metrics
         self.live: dict[str, LiveCall] = {}
         self.load = Load(workers.count, cores())
+        self.is_hurried = False
         self.is_closing, self._next_retry = False, 0.0
         self._contexts: dict[LiveCall, _CallContext] = {}  # until their last event is out
         self._expected: dict[str, _CallContext] = {}  # oldest first
@@ -203,6 +205,7 @@ class Calls:
     def tick(self) -> None:
         now, longest_s = time.monotonic(), self.settings.max_call_s
         self.load.tick()
+        self.is_hurried = self.settings.step_down and self.load.is_hurried
         for live in self.live.values():
             if live.ended_by:
                 continue
@@ -240,8 +243,8 @@ class Calls:
         self._feed.publish(event)
         self.metrics.decided(event)
 
-    def worked(self, call: LiveCall, audio_s: float, busy_s: float, waited_s: float) -> None:
-        self.load.note(call.profile.name, busy_s, audio_s)
+    def worked(self, call: LiveCall, audio_s: float, outcome: Outcome, waited_s: float) -> None:
+        self.load.note(call.profile.name, outcome.busy_s, audio_s, outcome.paused_s)
         if audio_s:
             self.metrics.latency.observe(waited_s)
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 from streamd.calls.live_call import LiveCall
 
-_SLOT_S = 0.03  # wake-ups are rounded to this, since streams that are read together cost much less
-_BURST_SLOTS = 4  # as many calls then share a slot as when they come in packets
+_SLOT_S = 0.02  # wake-ups are rounded to this, since streams that are read together cost much less
+_BURST_SLOTS = 6  # as many calls then share a slot as when they come in packets
 _PACKET_S = 0.02  # the usual length of a packet
 _BURST_S = 0.5  # of audio that even a real-time sender may deliver early
 _UNSCORED_PAUSE_S = 0.2  # for a stream that feeds no call

@@ -42,6 +42,8 @@ class Outcome(NamedTuple):
     speech: bytes
     """The speech that the step heard, if that was asked for."""
     busy_s: float
+    paused_s: float = 0
+    """For this part of `busy_s`, another process had the worker's core."""
     digest: Digest | None = None
     """After `Finish` and `SumUp`, if the call is judged against a voiceprint."""
 
@@ -151,6 +153,8 @@ class Step(Message[Outcome]):
     call: int
     action: Action
     returns_speech: bool = False
+    is_hurried: bool = False
+    """As in `Call.hurry`."""
 
 
 class GetSpeech(Message[bytes]):

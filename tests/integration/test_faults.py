@@ -198,7 +198,7 @@ def test_calls_step_down_under_load_and_back_up():
         given.append(profile.name)
         load.calls[profile.name] += 1
     assert given == sorted(given, reverse=True) and load.calls == pytest.approx(
-        {"gmm-reference": 310, "gmm-compromise": 180}, abs=3
+        {"gmm-reference": 325, "gmm-compromise": 200}, abs=3
     )
     load.calls["gmm-reference"] -= 150
     assert load.choose(ladder).name == "gmm-reference"

@@ -131,7 +131,7 @@ class Replays:
             if self._paths is None:
                 self._paths = no_paths(self._stored)
             search.gains[entry.number] = follow(entry.block.marks, self._stored, self._paths)
-            search.lead = int(self._paths.max())
+            search.lead = int(self._paths[self._paths.argmax()])  # much quicker than `max`
         search.gains = dict(sorted(search.gains.items())[-_SUMMED_BLOCKS:])
 
     def _weigh(self, search: _Search, voice: Voice) -> None:

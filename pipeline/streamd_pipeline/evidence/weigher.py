@@ -18,6 +18,7 @@ from streamd_pipeline.voices.voice import Voice
 
 _ANCHOR_CHUNKS = 3  # a voice that soon matched has hardly been heard by the large network
 _ANCHOR_WORTH_S = CHUNK_BLOCKS * BLOCK_S  # a voice like the anchor has that speech behind it too
+_CHUNK_S = (CHUNK_BLOCKS - 0.5) * BLOCK_S
 
 
 class _Score(NamedTuple):
@@ -45,6 +46,7 @@ class Weigher:
         self._anchors: dict[tuple[Voice, float], Anchor] = {}
         self.earlier_looks = 0.0
         """Those of earlier claims, of voices since forgotten, and of the call's earlier streams."""
+        self.is_hurried = False
 
     @property
     def spent_looks(self) -> float:
@@ -90,6 +92,13 @@ class Weigher:
         if self.floor.caller:
             self._weigh(self.floor.caller, is_last=True)
 
+    def is_left_alone(self, voice: Voice) -> bool:
+        """Whether the large network has no time for a voice, since it is past doubt."""
+        if not self.is_hurried or voice is not self.floor.caller or voice not in self._scores:
+            return False
+        is_sure = max(self._scores[voice].own_llrs.values()) >= self._tuning.sure_nats
+        return is_sure and voice.sums.embedded_s >= _CHUNK_S
+
     def may_be_claimed(self, voice: Voice) -> bool:
         """Not if it is echo, unusable, a known agent or probably someone else."""
         if voice.echo_nats > self._tuning.doubt_nats or voice.sums.fault is not None:
@@ -132,6 +141,7 @@ class Weigher:
         unheard_s = voice.spoken_s - voice.embedded_at_s
         is_urgent = any(other is not voice and s.llr > 0 for other, s in self._scores.items())
         wants_embedding = should_embed(voice.sums.embedded_s, unheard_s, llr, is_urgent, tuning)
+        wants_embedding = wants_embedding and not self.is_left_alone(voice)
         if last and self.tracker.change.nats > tuning.doubt_nats:
             wants_embedding = False  # the latest blocks may be two people's
         if is_last:

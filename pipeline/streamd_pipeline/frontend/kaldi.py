@@ -4,12 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 import soxr
+from numba import njit
 from scipy.fft import rfft
 
-from streamd_pipeline.frontend.spectrum import frames, triangles
+from streamd_pipeline.frontend.spectrum import squared, triangles
 from streamd_pipeline.units import SAMPLE_RATE, Floats, Pcm, to_float
 
 _BANDS = 80
+_EMPHASIS = np.float32(0.97)
 _LEVEL = 0.1  # the logarithm has a floor, so a quiet caller would sound like someone else
 
 
@@ -38,9 +40,21 @@ class KaldiBanks:
 
     def log_energies(self, samples: Floats) -> Floats:
         """Of audio at the model's own rate."""
-        framed = frames(samples, len(self._window), self._rate // 100)
-        framed = framed - framed.mean(1, keepdims=True)
-        framed[:, 1:] -= 0.97 * framed[:, :-1]  # the window is zero at the first sample
-        power = np.abs(rfft(framed * self._window, self._size)) ** 2
+        power = squared(rfft(_windowed(samples, self._window, self._rate // 100, self._size)))
         logarithms: Floats = np.log(np.maximum(power @ self._bank, np.finfo(np.float32).eps))
         return logarithms
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _windowed(samples: Floats, window: Floats, hop: int, size: int) -> Floats:
+    """Every whole frame without its mean, emphasised, and padded to `size`."""
+    padded = np.zeros((max(0, (len(samples) - len(window)) // hop + 1), size), np.float32)
+    for index in range(len(padded)):
+        frame, total = samples[index * hop :], np.float32(0)
+        for n in range(len(window)):
+            total += frame[n]
+        offset = (1 - _EMPHASIS) * total / np.float32(len(window))
+        row, later, weights = padded[index, 1:], frame[1:], window[1:]  # it starts at zero
+        for n in range(len(weights)):
+            row[n] = (later[n] - _EMPHASIS * frame[n] - np.float32(offset)) * weights[n]
+    return padded

@@ -29,7 +29,7 @@ def frames(samples: Floats, size: int, hop: int) -> Floats:
 
 def power_spectra(samples: Floats, hop: int = HOP_SAMPLES) -> Floats:
     """Of every whole frame, in the shape [frames, len(BIN_HZ)]."""
-    return _squared(rfft(_windowed(samples, hop)))
+    return squared(rfft(_windowed(samples, hop)))
 
 
 @njit(cache=True, fastmath=True, nogil=True)
@@ -44,7 +44,7 @@ def _windowed(samples: Floats, hop: int) -> Floats:
 
 
 @njit(cache=True, fastmath=True, nogil=True)
-def _squared(spectra: NDArray[np.complex64]) -> Floats:
+def squared(spectra: NDArray[np.complex64]) -> Floats:
     power = np.empty(spectra.shape, np.float32)
     flat, values = power.ravel(), spectra.ravel()
     for index in range(len(flat)):

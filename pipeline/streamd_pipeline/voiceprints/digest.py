@@ -23,7 +23,7 @@ def digest_of(
     It `is_accepted` also if only a hold or a silence has followed the accept.
     """
     caller, alarms = _main_voice(weigher, profile.tuning.even_nats), state.alarms
-    if caller and weigher.evidence:
+    if caller and weigher.evidence and not weigher.is_left_alone(caller):
         missing = _CHUNKS - round(caller.sums.embedded_s / (CHUNK_BLOCKS * BLOCK_S))
         weigher.tracker.embed(caller, max(0, missing))
     if not caller or not (found := weigher.own_match(caller)):
