@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -19,6 +20,8 @@ from streamd.client import Client, StreamdError
 from streamd.demo.launch import free_port, launched
 from streamd.models import load_profile
 from streamd_pipeline.decision.state import STILL_ACCEPTED
+
+_SETTLING_S = 1.5  # for the workers to return the memory that they freed while starting
 
 
 @dataclass(frozen=True)
@@ -61,10 +64,15 @@ class Stage:
     traffic: Traffic
 
     def measure(self, calls: int, duration_s: float) -> Measured:
-        """After one call's length, calls of every age are in progress."""
-        idle = usage(self.daemon)
-        self.traffic.run(calls, self.traffic.call_s)
-        before = usage(self.daemon)
+        """After one call's length, calls of every age are in progress.
+
+        Memory is compared with half-way there, so that what all calls share is left out.
+        """
+        time.sleep(_SETTLING_S)
+        self.traffic.run(calls, self.traffic.call_s / 2)
+        half, half_calls = usage(self.daemon), self.traffic.calls
+        self.traffic.run(calls, self.traffic.call_s / 2)
+        before, more_calls = usage(self.daemon), max(1, self.traffic.calls - half_calls)
         counts = self.traffic.run(calls, duration_s)
         after, audio_s = usage(self.daemon), counts.audio_s
         if not counts.latencies_s:
@@ -74,7 +82,7 @@ class Stage:
             calls_per_core=audio_s / (after.cpu_s - before.cpu_s),
             calls_per_daemon=audio_s / max(0.01, after.main_cpu_s - before.main_cpu_s),
             latency_p99_s=float(np.quantile(counts.latencies_s, 0.99)),
-            bytes_per_call=(after.memory_bytes - idle.memory_bytes) * duration_s / audio_s,
+            bytes_per_call=(after.memory_bytes - half.memory_bytes) / more_calls,
             refused=counts.profiles["refused"],
             endings=counts.endings,
         )

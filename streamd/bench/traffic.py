@@ -143,6 +143,10 @@ class Traffic:
         """By call id, whether the caller has been accepted yet."""
         self._owed_calls, self._counts = 0.0, Counts()
 
+    @property
+    def calls(self) -> int:
+        return len(self._lines)
+
     def run(self, at_once: float, duration_s: float) -> Counts:
         """Calls start at the rate that keeps so many going."""
         self._counts, due = Counts(), time.monotonic()

@@ -1,5 +1,6 @@
 """Handles the daemon's messages in order, and answers each with a result or an error."""
 
+import ctypes
 import gc
 import logging
 import os
@@ -19,7 +20,7 @@ from streamd.worker.messages import LENGTH_BYTES, Message, framed
 log = logging.getLogger("streamd.worker")
 
 _GATHER_S = 0.004  # how long an answer may wait for others to share its write
-_HEARTBEAT_S = 1
+_HEARTBEAT_S, _IDLE_S = 1, 0.5
 
 
 def main(role: str, descriptor: str) -> None:
@@ -32,7 +33,9 @@ def main(role: str, descriptor: str) -> None:
         with sending:
             link.sendall(b"".join(framed(answers)))
 
+    has_worked = threading.Event()
     threading.Thread(target=_beat, args=[send], daemon=True).start()
+    threading.Thread(target=_return_memory, args=[has_worked], daemon=True).start()
     gc.disable()  # the libraries leave little garbage, and load much sooner
     from streamd.worker.enrolling import Enrolling
     from streamd.worker.scoring import Scoring
@@ -51,6 +54,7 @@ def main(role: str, descriptor: str) -> None:
                     answers, since = [], time.monotonic()
             if answers:
                 send(answers)
+            has_worked.set()
 
 
 def _beat(send: Callable[[list[object]], None]) -> None:
@@ -59,6 +63,16 @@ def _beat(send: Callable[[list[object]], None]) -> None:
         while True:
             send([])
             time.sleep(_HEARTBEAT_S)
+
+
+def _return_memory(has_worked: threading.Event) -> None:
+    """Whenever the work stops. glibc would keep all that the models or a peak of calls freed."""
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    while trim and has_worked.wait():
+        has_worked.clear()
+        time.sleep(_IDLE_S)
+        if not has_worked.is_set():
+            trim(0)
 
 
 def _answer(handle: Callable[[Message[Any]], object], message: Message[Any]) -> object:

@@ -20,6 +20,8 @@ from streamd.models.formats import upgraded
 from streamd.offline.calibrate import calibrate_site
 from streamd.store import voices
 from streamd.store.vault import Vault
+from streamd_pipeline.call import Call
+from streamd_pipeline.decision.state import Policy
 from streamd_pipeline.scoring.networks import LargeNetwork
 from streamd_pipeline.units import seconds
 from streamd_pipeline.voiceprints.enrolment import enrol, enrolment_speech
@@ -58,6 +60,28 @@ def test_another_network_works_after_calibration_and_is_seldom_asked(site, monke
     asked.clear()
     assert verdicts(states(profile, voiceprint, voice("carlo"))) == ["reject"]
     assert 0 < sum(asked) < 45 / 2
+
+
+def test_a_hurried_call_asks_the_network_less_and_still_finds_a_takeover(site, monkeypatch):
+    profile = load_profile(site)
+    voiceprint = enrol(profile, enrolment_speech(profile, [voice("allison-enrol")]))
+    asked, embed = [], LargeNetwork.embed
+    monkeypatch.setattr(LargeNetwork, "embed", lambda *given: asked.append(1) or embed(*given))
+
+    def times_asked(is_hurried):
+        asked.clear()
+        call = Call(profile, Policy())
+        call.claim(voiceprint)
+        for second in voice("allison-call", 0, 45).reshape(45, -1):
+            call.hurry(is_hurried)
+            call.push(second)
+        count = len(asked)
+        assert call.state.decision == "accept"
+        call.push(voice("carlo", 0, 10))
+        assert call.state.reason == "speaker_changed"
+        return count
+
+    assert times_asked(is_hurried=True) < times_asked(is_hurried=False)
 
 
 def test_a_calibration_from_the_first_release_still_decides_as_it_did(home, tmp_path):

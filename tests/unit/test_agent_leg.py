@@ -99,7 +99,7 @@ def on_a_call(story):
             State(0.01, Alarms()),
             messages.ProfileInfo("p", "", []),
             SimpleNamespace(send=send),
-            SimpleNamespace(announce=lambda _: None, worked=lambda *_: None),
+            SimpleNamespace(announce=lambda *_: None, worked=lambda *_: None, is_hurried=False),
         )
         call.open(Carryover(0, Alarms()))
         await story(call, actions)
