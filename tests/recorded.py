@@ -1,4 +1,4 @@
-"""Made-up calls, written to a store as the daemon would write them."""
+"""Made-up calls, written to a store as the daemon would, and a wait for the daemon's writes."""
 
 from dataclasses import replace
 
@@ -6,8 +6,15 @@ from streamd.calls.call_history import CallHistory
 from streamd.store import call_records
 from streamd.wire.reporter import Reporter
 from streamd_pipeline.decision.state import Alarms, Decision, Reason, State
+from support import refused
 
 _REASONS = {"accept": "match", "reject": "mismatch", "undecided": "inconclusive"}
+
+
+def wait_until_remembered(client):
+    """Before it looks for its call, a confirmation writes all that ended calls have left."""
+    with refused("unknown_call"):
+        client.confirm("no such call")
 
 
 class MadeUpCall:

@@ -133,6 +133,7 @@ class Operations:
     ) -> Reply:
         if summed_up:
             await summed_up
+        await self.lookups.recorder.flush()
         await self.calls.memory.finish()
         reply = await self.store.run_writing(partial(answer, self.store.records, request, actor))
         await self.calls.memory.update()

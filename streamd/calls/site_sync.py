@@ -36,9 +36,9 @@ class SiteSync:
                 if workers.site.site.name:
                     workers.update_site(few)
                 workers.site = few
-            elif found := await workers.enrolling.ask(
-                FitSite(workers.site.site.name * (not anyway))
-            ):
-                workers.update_site(found)
+            else:
+                known = "" if anyway else workers.site.site.name
+                if found := await workers.enrolling.ask(FitSite(known)):
+                    workers.update_site(found)
             self._seen = changes
             self._due = started + min(30, (time.monotonic() - started) / _BUSY_SHARE)

@@ -146,7 +146,9 @@ def add(
     config: Config = None,
 ) -> None:
     """Put a voice on the watchlist, from files, a live call or a fraud group."""
-    recordings = [] if group and not audio else read_recordings(audio, call, channel)
+    if group and audio:
+        raise StreamdError("give either recordings or --group, not both")
+    recordings = [] if group else read_recordings(audio, call, channel)
     with connect.daemon(config) if call else connect.voices(config, by, profile) as api:
         api.by, can_ask = by, sys.stdin.isatty()
         watch = partial(

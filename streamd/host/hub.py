@@ -42,20 +42,21 @@ def check_reachable() -> None:
     """Fails within a few seconds, where a download would retry for minutes."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-    causes: list[object] = ["it does not answer"]
+    cause: str | None = "it does not answer"
 
     def ask() -> None:
+        nonlocal cause
         try:
             get_hf_file_metadata(hf_hub_url(REPOSITORY, FILE, revision=REVISION))
-            causes.clear()
+            cause = None
         except Exception as error:
-            causes[0] = str(error).strip().partition("\n")[0]
+            cause = str(error).strip().partition("\n")[0]
 
     # In a thread, since no time-out of the client's covers the search for the host's address.
     (asking := threading.Thread(target=ask, daemon=True)).start()
     asking.join(_PATIENCE_S)
-    if causes:
-        raise StreamdError(f"the hub cannot be reached: {causes[0]}")
+    if cause is not None:
+        raise StreamdError(f"the hub cannot be reached: {cause}")
 
 
 def is_damaged_copy(model: bytes) -> bool:

@@ -1,24 +1,17 @@
-"""The requests that read or erase records: lists, exports, the audit trail and people's rights."""
+"""Answers the requests that read, change or erase what is stored, and need no audio."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
-
-import msgspec
-from sqlalchemy import Row
 
 from streamd.base.errors import StreamdError
-from streamd.speakers import groups, history, memory
+from streamd.speakers import exports, groups, history, listing, memory
 from streamd.speakers.records import Records, event_about, person_of
-from streamd.store import rights, schema, voices
+from streamd.store import rights, voices
 from streamd.store.person import Person, folded
-from streamd.store.rights import SAME_VOICE, AuditEvent
+from streamd.store.rights import AuditEvent
 from streamd.store.vault import Transaction
-from streamd.store.voices import Kind, Voice
+from streamd.store.voices import Kind
 from streamd.wire import requests
-from streamd.wire.events import timestamp
-from streamd.wire.records import AuditEntry, Export, Record
 from streamd.wire.requests import Reply
 
 
@@ -37,9 +30,9 @@ def answer(
         return Reply(ok=True, warning=outcome or None)
     with records.vault.write() as t:
         if isinstance(request, requests.Export):
-            return Reply(ok=True, export=_export(records, t, person_of(request), actor))
+            return Reply(ok=True, export=exports.of_person(records, t, person_of(request), actor))
         if isinstance(request, requests.ExportAgent):
-            return Reply(ok=True, export=_export_agent(t, request.name, actor))
+            return Reply(ok=True, export=exports.of_agent(t, request.name, actor))
         reply = _reply_to_change(t, request, is_being_stored)
         refusal = _change(t, request, actor, is_being_stored)
     if refusal:
@@ -76,16 +69,17 @@ def _read(records: Records, t: Transaction, request: requests.ReadRequest) -> Re
             if search and not after:  # an opt-out leaves only a hash, which the whole id finds
                 spellings = {search, search.strip(), folded(search)} - set(names)
                 names = [*sorted(rights.opted_out(t, spellings)), *names]
-            return Reply(ok=True, speakers=_accounts(records, t, names))
+            return Reply(ok=True, speakers=listing.accounts(records, t, names))
         case requests.Watchlist():
-            return Reply(ok=True, watchlist=_listed(t, Kind.WATCHED, request))
+            return Reply(ok=True, watchlist=listing.listed(t, Kind.WATCHED, request))
         case requests.Agents():
-            return Reply(ok=True, agents=_listed(t, Kind.AGENT, request))
+            return Reply(ok=True, agents=listing.listed(t, Kind.AGENT, request))
         case requests.Show(speaker_id, holder):
             person = person_of(request)
-            record = (
-                _person(records, t, person) if holder else _accounts(records, t, [speaker_id])[0]
-            )
+            if holder:
+                record = listing.person_record(records, t, person)
+            else:
+                (record,) = listing.accounts(records, t, [speaker_id])
             if record.status == "not_enrolled" and not record.holders:
                 message = not_enrolled(person, voices.similar_ids(t, speaker_id))
                 raise StreamdError(message, "unknown_speaker")
@@ -93,7 +87,7 @@ def _read(records: Records, t: Transaction, request: requests.ReadRequest) -> Re
         case requests.FraudGroups():
             return Reply(ok=True, groups=groups.listed(t, records.settings))
         case requests.Audit():
-            return Reply(ok=True, audit=_entries(rights.search(t, request)))
+            return Reply(ok=True, audit=listing.entries(rights.search(t, request)))
     return history.answer(records.settings, t, request)
 
 
@@ -120,7 +114,8 @@ def _change(
             rights.record(t, event_about(person, "opt_in", actor))
         case requests.Unlearn():
             if not (count := memory.unlearn(t, person := person_of(request), request.call_id)):
-                return f"{person} has learnt nothing" + " from that call" * bool(request.call_id)
+                source = f"call {request.call_id!r}" if request.call_id else "any call"
+                return f"the voiceprint of {person} has learnt nothing from {source}"
             entry = event_about(person, "unlearn", actor)
             rights.record(t, replace(entry, call_id=request.call_id, outcome=f"calls: {count}"))
         case requests.ForgetGroup(group):
@@ -139,110 +134,3 @@ def _change(
         case _:
             raise TypeError(request)
     return None
-
-
-def _listed(t: Transaction, kind: Kind, request: requests.ListRequest) -> list[Record]:
-    tests = schema.voices.c.id > request.after, voices.matching(request.search)
-    return [_record(voice) for voice in voices.where(t, kind, *tests, most=request.limit)]
-
-
-def _accounts(records: Records, t: Transaction, speaker_ids: Sequence[str]) -> list[Record]:
-    """The record of each first holder, with those of the further holders."""
-    firsts, holders = {}, defaultdict(list)
-    found = voices.of_accounts(t, Kind.SPEAKER, speaker_ids) if speaker_ids else []
-    for record in _speakers(records, t, found):
-        if record.holder:
-            holders[record.id].append(record)
-        else:
-            firsts[record.id] = record
-    return [
-        msgspec.structs.replace(
-            firsts.get(name) or _person(records, t, Person(name)), holders=holders[name]
-        )
-        for name in speaker_ids
-    ]
-
-
-def _person(records: Records, t: Transaction, person: Person) -> Record:
-    if voice := voices.find(t, Kind.SPEAKER, person.key):
-        return _speakers(records, t, [voice])[0]
-    status = "opted_out" if rights.opted_out(t, [person.key]) else "not_enrolled"
-    return Record(person.speaker_id, status, holder=person.holder)
-
-
-def _speakers(records: Records, t: Transaction, found: Sequence[Voice]) -> list[Record]:
-    unusable, kept = voices.unusable(t, found, records.models), voices.with_speech(t, found)
-    return [
-        _speaker(records, voice, voice.serial not in unusable, voice.serial in kept)
-        for voice in found
-    ]
-
-
-def _speaker(records: Records, voice: Voice, is_usable: bool, has_speech: bool) -> Record:
-    person, status = Person.of(voice.id), "enrolled" if is_usable else "needs_enrolment"
-    return msgspec.structs.replace(
-        _record(voice),
-        id=person.speaker_id,
-        holder=person.holder,
-        status="expired" if records.has_expired(voice) else status,
-        has_speech=has_speech,
-        last_used=_date(voice.used),
-        expires=_date(voice.used + records.lifetime_s),
-    )
-
-
-def _record(voice: Voice) -> Record:
-    return Record(
-        id=voice.id,
-        status=voice.kind,
-        enrolled=_date(voice.enrolled),
-        speech_s=voice.speech_s,
-        consent=voice.consent,
-        note=voice.note,
-        call_id=voice.call_id,
-        speaker_id=voice.account if voice.kind == Kind.AGENT else None,
-    )
-
-
-def _export(records: Records, t: Transaction, person: Person, actor: str) -> Export:
-    """It goes to that person, so it leaves out other holders and other speakers' ids."""
-    own_ids = person.speaker_id, t.tag(person.speaker_id)
-    own_holders = (person.holder, t.tag(person.key)) if person.holder else (None,)
-    audit = [
-        msgspec.structs.replace(entry, other_id=None)
-        for entry in _entries(rights.trail(t, person.speaker_id))
-        if entry.speaker_id in own_ids and entry.holder in own_holders
-    ]
-    calls = history.calls_of(t, person)
-    if (record := _person(records, t, person)).status == "not_enrolled" and not (audit or calls[0]):
-        raise StreamdError(f"{person} is not enrolled", "unknown_speaker")
-    rights.record(t, event_about(person, "export", actor))
-    if not (voice := voices.find(t, Kind.SPEAKER, person.key)):
-        return Export(record, audit, None, {}, *calls)
-    speech, parts = voices.speech_of(t, voice), dict(voices.parts_of(t, voice))
-    record = memory.described(t, records.settings, record)
-    return Export(record, audit, speech, parts | memory.exported(t, person), *calls)
-
-
-def _export_agent(t: Transaction, name: str, actor: str) -> Export:
-    if not (voice := voices.find(t, Kind.AGENT, name)):
-        raise StreamdError(f"{name!r} is not an agent", "unknown_speaker")
-    audit = _entries(
-        row for row in rights.trail(t, name) if row.other_id and row.action != SAME_VOICE
-    )
-    rights.record(t, AuditEvent("export_agent", actor, other_id=name))
-    return Export(
-        _record(voice), audit, voices.speech_of(t, voice), dict(voices.parts_of(t, voice))
-    )
-
-
-def _entries(rows: Iterable[Row[Any]]) -> list[AuditEntry]:
-    return [AuditEntry(**row._asdict() | {"time": _date(row.time) or ""}) for row in rows]
-
-
-def _date(seconds: float) -> str | None:
-    """None for a damaged value, so that one row cannot stop a whole list."""
-    try:
-        return timestamp(seconds)
-    except (ValueError, OverflowError, OSError):
-        return None

@@ -11,7 +11,7 @@ from streamd.speakers.packing import pack_speech, unpack_speech
 from streamd.speakers.records import Records, person_of, refuse_if_erased
 from streamd.speakers.search import Search, speaker_ids_of
 from streamd.speakers.voiceprints import Voiceprints
-from streamd.store import rights, voices
+from streamd.store import rights, traces, voices
 from streamd.store.rights import SAME_VOICE, AuditEvent
 from streamd.store.voices import Kind, Voice
 from streamd.wire.requests import Enroll, Reply
@@ -80,7 +80,9 @@ class Enroller:
             consent = request.consent or inherited
             self._records.check_consent(consent, f"{change}, so " if change else "")
             columns = {"speech_s": speech_s, "consent": consent, "call_id": request.call_id}
-            if present and not request.add:
+            if not present:  # an expired voiceprint may not have been erased yet
+                traces.erase(t, person)
+            elif not request.add:
                 memory.forget_voiceprint(t, person, voices.open_parts(t, present).parts)
             voices.add(t, Kind.SPEAKER, person.key, packed, kept, **columns)
 

@@ -8,15 +8,13 @@ from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
 from streamd.speakers.records import outcome_of
 from streamd.store import call_records, call_search, outbox, rights, voices
-from streamd.store.person import Person
 from streamd.store.rights import AuditEvent
 from streamd.store.vault import Transaction
 from streamd.wire import requests, webhooks
-from streamd.wire.events import Moment
-from streamd.wire.history import CallRecord, seconds_of, span_of
+from streamd.wire.history import seconds_of, span_of
 from streamd.wire.requests import Reply
 
-_DAY_S, _MOST_DAYS, _PAGE = 86400, 32, 1000
+_DAY_S, _MOST_DAYS = 86400, 32
 
 
 def node_name(settings: Settings) -> str:
@@ -38,7 +36,8 @@ def answer(settings: Settings, t: Transaction, request: requests.HistoryRequest)
             since = seconds_of(request.since) if request.since else time.time() // _DAY_S * _DAY_S
             until = span_of(request.since, request.until)[1] if request.until else since + _DAY_S
             if not 0 < until - since <= _MOST_DAYS * _DAY_S:
-                raise StreamdError(f"an overview covers up to {_MOST_DAYS} days")
+                message = f"an overview needs a since that is up to {_MOST_DAYS} days before until"
+                raise StreamdError(message)
             return Reply(ok=True, overview=call_search.overview(t, max(0, since), until))
     ids = [request.record] if request.record else call_records.latest_ids(t, request.call_id, 1)
     for each in call_records.load(t, ids, with_timelines=True):
@@ -47,21 +46,6 @@ def answer(settings: Settings, t: Transaction, request: requests.HistoryRequest)
                 return Reply(ok=True, timeline=each.timeline())
             return Reply(ok=True, call=each.record.last_event(), record=each.record)
     raise StreamdError(f"there is no record of a call {request.call_id!r}", "unknown_call")
-
-
-def calls_of(t: Transaction, person: Person) -> tuple[list[CallRecord], dict[str, list[Moment]]]:
-    """For an export, so they show no claim but this person's. The latest have their timelines."""
-    speaker_ids = person.speaker_id, t.tag(person.speaker_id)
-    holders = (person.holder, t.tag(person.key)) if person.holder else (None,)
-    ids, found, timelines = call_search.claiming(t, speaker_ids), [], {}
-    for start in range(0, len(ids), _PAGE):
-        for each in call_records.load(t, ids[start : start + _PAGE], with_timelines=not start):
-            claims = each.record.claims
-            if own := [c for c in claims if c.speaker_id in speaker_ids and c.holder in holders]:
-                found.append(call_records.with_claims(each.record, own))
-                if moments := [m for m in each.timeline() if m.speaker_id in speaker_ids]:
-                    timelines[each.record.record] = moments
-    return found, timelines
 
 
 def cut_off(settings: Settings, t: Transaction, nodes: Collection[str]) -> None:

@@ -13,13 +13,14 @@ from sqlalchemy import ColumnElement
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
 from streamd.speakers.packing import pack_whole, parts_in, unpack_part, unpack_parts
-from streamd.store import rights, traces, voices
+from streamd.store import call_records, rights, traces, voices
 from streamd.store.person import Person
 from streamd.store.rights import AuditEvent
-from streamd.store.traces import COLUMNS, Kind, opened
+from streamd.store.traces import COLUMNS, Kind, Trace, opened
 from streamd.store.vault import Transaction
 from streamd.store.voices import Packed
 from streamd.wire.events import timestamp
+from streamd.wire.history import seconds_of
 from streamd.wire.records import Lesson, Record
 from streamd_pipeline.decision.history import MOST_LESSONS, RECORDING, Digest, History
 from streamd_pipeline.decision.risks import Attempts
@@ -47,7 +48,8 @@ class Visit(NamedTuple):
 
 def recall(t: Transaction, settings: Settings, speaker_id: str, but: str = "") -> History:
     """`but` is the key of a visit, which must not be judged by what it has left itself."""
-    kinds = [Kind.LESSON] * settings.learn + [Kind.RECORDING] * settings.replay_check
+    is_used = {Kind.LESSON: settings.learn, Kind.RECORDING: settings.replay_check}
+    kinds = [kind for kind in is_used if is_used[kind]]
     lessons, recordings = defaultdict(list), []
     for trace in traces.find(t, kinds, COLUMNS.speaker_id == speaker_id, COLUMNS.visit != but):
         if (data := opened(t, trace)) and trace.kind == Kind.LESSON:
@@ -84,22 +86,27 @@ def remember(t: Transaction, settings: Settings, visit: Visit, digest: Digest, m
         return
     if settings.replay_check and digest.fingerprint:
         _keep_recording(t, person, digest.fingerprint, **visit.columns)
-    if _is_confirmed(t, visit):
-        return
     own, columns = COLUMNS.visit == visit.key, visit.columns | {"speech_s": digest.speech_s}
-    traces.remove(t, [Kind.ENDING], own)
-    lesson = pack_whole(digest.lesson) if digest.lesson and settings.learn else None
-    mark = DOUBTFUL if digest.is_doubtful else None
-    traces.add(t, Kind.ENDING, person, lesson, mark=mark, note=digest.objection, **columns)
-    if lesson and digest.teaches:
-        _learn(t, person, lesson, columns)
-        outcome = f"{digest.speech_s:g} s of speech"
-        entry = AuditEvent("learn", "streamd", person.speaker_id, visit.call_id, model, outcome)
-        rights.record(t, replace(entry, holder=person.holder))
-    elif digest.is_doubtful:  # a later stream of the call puts what an earlier taught in doubt
-        traces.remove(t, [Kind.LESSON], own)
     if settings.remember_voices_h and (digest.stranger or digest.link):
         _keep_stranger(t, visit, digest, columns)
+    earlier = traces.listed(t, Kind.ENDING, own)
+    if earlier and digest.objection and not digest.is_doubtful:
+        return  # this stream heard too little to change what is known of the call
+    is_confirmed = any(ending.mark == CONFIRMED for ending in earlier)
+    traces.remove(t, [Kind.ENDING], own)
+    lesson = pack_whole(digest.lesson) if digest.lesson and settings.learn else None
+    mark = DOUBTFUL if digest.is_doubtful else CONFIRMED if is_confirmed else None
+    traces.add(t, Kind.ENDING, person, lesson, mark=mark, note=digest.objection, **columns)
+    entry = AuditEvent("learn", "streamd", person.speaker_id, visit.call_id, model)
+    if lesson and digest.teaches and not is_confirmed:
+        _learn(t, person, lesson, columns)
+        outcome = f"{digest.speech_s:g} s of speech"
+        rights.record(t, replace(entry, outcome=outcome, holder=person.holder))
+    elif digest.is_doubtful:  # this undoes what the call has taught, even if it was confirmed
+        for taught in traces.listed(t, Kind.LESSON, own):
+            traces.remove(t, [Kind.LESSON], COLUMNS.id == taught.id)
+            undone = replace(entry, action="unlearn", outcome=digest.objection)
+            rights.record(t, replace(undone, holder=taught.holder))
 
 
 def forget_voiceprint(t: Transaction, person: Person, parts: Packed) -> None:
@@ -115,11 +122,8 @@ def _keep_recording(t: Transaction, person: Person, fingerprint: bytes, **column
 
 
 def confirm(t: Transaction, settings: Settings, call_id: str, actor: str) -> str | StreamdError:
-    """Returns why nothing was learnt, if so, or a refusal that is still to be raised."""
-    if not (found := traces.find(t, [Kind.ENDING], COLUMNS.call_id == call_id, is_recent())):
-        message = f"no call {call_id!r} has claimed an enrolled speaker in the last day"
-        return StreamdError(message, "unknown_call")
-    ending = found[-1]
+    """Returns why nothing was learnt, if so. A refusal is returned, so that its entry is kept."""
+    ending = _ending_of(t, call_id)
     person = Person(ending.speaker_id, ending.holder)
     entry = AuditEvent("confirm", actor, person.speaker_id, call_id, holder=person.holder)
     if ending.mark == DOUBTFUL:
@@ -182,6 +186,25 @@ def _holders(t: Transaction, visit: Visit) -> list[Person]:
     return [Person.of(v.id) for v in stored if not v.is_erased and v.enrolled <= visit.started]
 
 
+def _ending_of(t: Transaction, call_id: str) -> Trace:
+    """Of the latest call with that id, under its latest claim. An earlier one was someone else."""
+    found = traces.find(t, [Kind.ENDING], COLUMNS.call_id == call_id, is_recent())
+    message = f"no call {call_id!r} has claimed an enrolled speaker in the last day"
+    for latest in call_records.load(t, call_records.latest_ids(t, call_id, 1)):
+        record, started = latest.record, seconds_of(latest.record.started)
+        found = [x for x in found if x.speaker_id == record.speaker_id and x.time >= started]
+        if not record.ended:
+            message = (
+                f"call {call_id!r} has not claimed an enrolled speaker, "
+                "or is in progress on another node"
+            )
+        elif seconds_of(record.ended) > time.time() - _DAY_S:
+            message = f"call {call_id!r} did not end with a voice that can be confirmed"
+    if not found:
+        raise StreamdError(message, "unknown_call")
+    return found[-1]
+
+
 def _is_confirmed(t: Transaction, visit: Visit) -> bool:
     return bool(
         traces.listed(t, Kind.ENDING, COLUMNS.visit == visit.key, COLUMNS.mark == CONFIRMED)
@@ -198,7 +221,7 @@ def _keep_stranger(
     t: Transaction, visit: Visit, digest: Digest, columns: dict[str, object]
 ) -> None:
     """Its `mark` names its group. A linked call that was not rejected leaves no voice."""
-    linked = traces.listed(t, Kind.STRANGER, COLUMNS.id == digest.link)
+    linked = traces.listed(t, Kind.STRANGER, COLUMNS.id == digest.link) if digest.link else []
     voice = pack_whole(digest.stranger) if digest.stranger else None
     traces.remove(t, [Kind.STRANGER], COLUMNS.visit == visit.key)
     group = linked[0].mark if linked else visit.key[:8]

@@ -52,7 +52,7 @@ def _crossed(settings: Settings, calls: Sequence[Trial]) -> list[Trial]:
     site, rng = _site(settings), random.Random(0)
     scorer = site.profile.best
     with site.records.vault.read() as t:
-        sample = voices.sample(t, voices.Kind.SPEAKER, scorer.fingerprint, _MOST_VICTIMS)
+        sample = voices.sample(t, voices.Kind.SPEAKER, [scorer.fingerprint], _MOST_VICTIMS)
     names = sorted({Person.of(voice.id).speaker_id for voice in sample}) if calls else []
     victims = {name: own for name in names if (own := _voiceprint(settings, name))}
     directions = scorer.directions([own[scorer.fingerprint] for own in victims.values()])

@@ -42,12 +42,12 @@ class SiteCalibration:
         """At the site as it is now."""
         plain, records = self._plain, self._records
         with records.vault.read() as t:
-            model, oldest = plain.best.fingerprint, time.time() - records.lifetime_s
-            sample = voices.sample(t, Kind.SPEAKER, model, MOST_SPEAKERS, oldest)
+            models, oldest = models_of(plain), time.time() - records.lifetime_s
+            sample = voices.sample(t, Kind.SPEAKER, models, MOST_SPEAKERS, oldest)
             if len(sample) < FEWEST_SPEAKERS or plain.matcher.needs_frames:
                 self._latest = plain.at(Site(speakers=len(sample)))
                 return self._latest
-            listed = voices.sample(t, Kind.WATCHED, model)
+            listed = voices.sample(t, Kind.WATCHED, models)
             facts = [(voice.serial, voice.enrolled) for voice in (*sample, *listed)]
             text = repr([_METHOD, plain.version, records.settings.false_alarm, facts])
             if (name := hashlib.sha256(text.encode()).hexdigest()[:8]) == self._latest.site.name:

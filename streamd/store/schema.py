@@ -162,17 +162,21 @@ traces = Table(  # what an account remembers of its calls
     _TABLES,
     Column("id", Text, primary_key=True),
     Column("kind", Text, nullable=False),
-    Column("speaker_id", Text, nullable=False, index=True),
+    Column("speaker_id", Text, nullable=False),
     Column("holder", Text),
     Column("time", Double, nullable=False),
-    Column("visit", Text, nullable=False, index=True),  # the same for all streams of a call
-    Column("call_id", Text, index=True),
+    Column("visit", Text, nullable=False),  # the same for all streams of a call
+    Column("call_id", Text),
     Column("started", Double),
     Column("speech_s", Double),
     Column("mark", Text),  # confirmed or doubtful; for a stranger, the group
     Column("note", Text),  # why the call must teach nothing
     Column("sealed", LargeBinary),
     Index("ix_traces_kind", "kind", "time"),
+    # With less in these, SQLite would choose the one above, and go through all of a kind.
+    Index("ix_traces_speaker_id", "speaker_id", "kind", "time"),
+    Index("ix_traces_visit", "visit", "kind", "time"),
+    Index("ix_traces_call_id", "call_id", "kind", "time"),
 )
 outbox = Table(  # webhooks that wait
     "outbox",

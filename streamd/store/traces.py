@@ -93,5 +93,6 @@ def erase(t: Transaction, person: Person) -> None:
 
 
 def keep_latest(t: Transaction, kind: Kind, most: int, *tests: ColumnElement[bool]) -> None:
-    older = select(traces.c.id).where(traces.c.kind == kind, *tests)
-    remove(t, [kind], traces.c.id.in_(older.order_by(traces.c.time.desc()).offset(most)))
+    own = select(traces.c.id).where(traces.c.kind == kind, *tests)
+    older = own.order_by(traces.c.time.desc()).offset(most)
+    t.execute(traces.delete().where(traces.c.id.in_(older)))

@@ -188,11 +188,15 @@ def open_many(t: Transaction, found: Sequence[Voice], models: Collection[str]) -
 
 
 def sample(
-    t: Transaction, kind: Kind, model: str, most: int | None = None, used_since: float = 0
+    t: Transaction,
+    kind: Kind,
+    models: Collection[str],
+    most: int | None = None,
+    used_since: float = 0,
 ) -> list[Voice]:
-    """Of those that have this part. The order is as if by chance, and stays as others are added."""
-    has_part = exists().where(parts.c.serial == voices.c.serial, parts.c.model == model)
-    query = voices.select().where(voices.c.kind == kind, voices.c.used >= used_since, has_part)
+    """Of those that have all these parts, in an order that seems random and does not change."""
+    tests = voices.c.kind == kind, voices.c.used >= used_since, *map(_has_part, models)
+    query = voices.select().where(*tests)
     scrambled = voices.c.serial * 1_327_217_885 % (2**31 - 1)  # steps by the golden ratio
     return list(t.execute(query.order_by(scrambled).limit(most)))
 
@@ -262,8 +266,7 @@ def speech_of(t: Transaction, voice: Voice) -> bytes | None:
 
 def next_outdated(t: Transaction, models: Collection[str], after: int) -> Voice | None:
     """A voice that lacks a part, and has the speech to make it from."""
-    own = parts.c.serial == voices.c.serial
-    lacking = or_(*(~exists().where(own, parts.c.model == model) for model in models))
+    lacking = or_(*(~_has_part(model) for model in models))
     query = voices.select().join(speech).where(voices.c.serial > after, lacking)
     return t.execute(query.order_by(voices.c.serial).limit(1)).first()
 
@@ -295,6 +298,10 @@ def serials(t: Transaction, kind: Kind) -> list[int]:
 
 def count(t: Transaction, kind: Kind) -> int:
     return t.scalar(select(func.count()).where(voices.c.kind == kind, ~voices.c.is_erased)) or 0
+
+
+def _has_part(model: str) -> ColumnElement[bool]:
+    return exists().where(parts.c.serial == voices.c.serial, parts.c.model == model)
 
 
 def _insert_parts(t: Transaction, serial: int, kind: str, name: str, packed: Packed) -> None:

@@ -21,7 +21,18 @@ from streamd.demo import VOICES
 from streamd.demo.launch import launched
 from streamd.host.access import Keys, Role
 from streamd.web.routes import ROUTES
-from support import FORGETFUL, HOST, free_ports, http, refused, short_folder, streamd, until, voice
+from support import (
+    FORGETFUL,
+    HOST,
+    eventually,
+    free_ports,
+    http,
+    refused,
+    short_folder,
+    streamd,
+    until,
+    voice,
+)
 
 CUSTOMER = voice("allison-call", 36, 46).tobytes()
 
@@ -218,6 +229,7 @@ def test_an_ended_call_can_be_read_and_the_audit_role_changes_nothing(site):
         owner.claim("past", "allison")
         owner.send("past", CUSTOMER)
         last = owner.end("past")
+        eventually(lambda: [record for record in owner.history(call_id="past") if record.ended])
     reply = ask(site.read, "calls/past")[1]
     assert [reply["call"][name] for name in ("final", "valid_for_s", "llr")] == [True, 0, last.llr]
     assert reply["call"]["summary"] == pytest.approx(msgspec.to_builtins(last.summary), abs=0.01)

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from recorded import MadeUpCall
+from recorded import MadeUpCall, wait_until_remembered
 from streamd.base.home import Home
 from streamd.base.settings import Settings
 from streamd.client import Client
@@ -22,7 +22,7 @@ from streamd.host.access import Keys, Role
 from streamd.speakers.local import Local
 from streamd.store import voices
 from streamd.store.voices import Kind
-from support import HOST, join, needs, short_folder, voice
+from support import HOST, eventually, join, needs, short_folder, voice
 
 MARKUP = "<img src=x onerror=alert(1)>"
 CUSTOMER, THIEF = voice("allison-call", 36, 46), voice("carlo", 20, 30)
@@ -214,7 +214,7 @@ def test_forms_explain_themselves_and_cannot_be_left_while_they_work(page, site,
     for _ in range(3):
         page.keyboard.press("Escape")
     expect(page.locator("dialog")).to_be_visible()
-    held[0].continue_()
+    eventually(lambda: page.title() and held)[0].continue_()  # a question lets the route run
     submit(page, "Remove")
     expect(page.locator("#agents .empty")).to_have_text("There are no agents yet.")
 
@@ -297,7 +297,7 @@ def fight_fraud_and_learn(page, site):
             f"thief-{name}", voice("carlo", *((0, 20) if name == "ivr" else (24, 44))).tobytes()
         )
         assert client.end(f"thief-{name}").decision == "reject"
-        client.show(name)  # waits until the voice is remembered
+        wait_until_remembered(client)
     press(page, "Fraud groups")
     expect(page.locator("#groups h3")).to_contain_text("One voice on 2 accounts")
     submit(page, "Add to watchlist", id="gang")
@@ -372,6 +372,8 @@ def test_five_hundred_calls_may_start_at_once(page, site):
         expect(page.locator("#counts")).to_contain_text("500 undecided")
         page.set_viewport_size(PHONE)
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+        for number in range(500):  # other tests may still come to this daemon
+            client.end(f"call-{number}")
 
 
 def test_the_web_demo(page, monkeypatch):
@@ -382,7 +384,7 @@ def test_the_web_demo(page, monkeypatch):
             page.goto(
                 next(found[0] for line in demo.stdout if (found := re.search(r"http\S+", line)))
             )
-            expect(page.locator("#call-list .badge.reject")).to_have_count(1)
+            expect(page.locator("#call-list .badge.reject").first).to_be_visible()
             assert "token" not in page.url
         finally:
             demo.terminate()

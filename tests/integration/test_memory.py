@@ -1,16 +1,22 @@
 """What a daemon with default settings remembers of calls, and what that does to later ones."""
 
 import itertools
+import re
 import time
+from dataclasses import replace
 
+import numpy as np
 import pytest
+import sqlalchemy
 
+from recorded import MadeUpCall, wait_until_remembered
+from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
 from streamd.demo.launch import launched
 from streamd.speakers import memory
 from streamd.speakers.local import Local
 from streamd.speakers.verify import verify
-from streamd.store import backup, schema, traces
+from streamd.store import backup, schema, traces, voices
 from streamd.store.vault import Vault
 from streamd_pipeline.decision.history import MOST_LESSONS, RECORDING, Digest
 from support import eventually, refused, short_folder, until, voice
@@ -19,11 +25,12 @@ ENROLMENT = voice("allison-enrol").tobytes()
 CUSTOMER, AGAIN = voice("allison-call", 36, 60).tobytes(), voice("allison-call", 12, 24).tobytes()
 THIEF = voice("carlo", 28, 36).tobytes()
 NUMBERS = itertools.count()
+HEARD = Digest(9, None, {"model": {"embedding": np.ones(2)}}, None)
 
 
 @pytest.fixture(scope="module")
 def daemon():
-    with short_folder() as folder, launched(folder, most_attempts=3):
+    with short_folder() as folder, launched(folder, most_attempts=3, valid_for_s=60):
         yield folder
 
 
@@ -45,7 +52,9 @@ def account(client):
 def call(client, speaker_id, pcm):
     client.start(call_id := f"call-{next(NUMBERS)}", speaker_id)
     client.send(call_id, pcm)
-    return client.end(call_id)
+    last = client.end(call_id)
+    wait_until_remembered(client)
+    return last
 
 
 def test_the_enrolment_and_earlier_calls_are_replays(client, account):
@@ -78,6 +87,7 @@ def test_failures_lock_an_account_until_a_call_is_confirmed(client, account):
     assert client.confirm("locked")
     last = client.end("locked")
     assert (last.decision, last.risks) == ("accept", ())
+    wait_until_remembered(client)
     record = client.show(name)
     assert record.failed_attempts == 0
     assert [(lesson.call_id, lesson.confirmed) for lesson in record.learnt] == [("locked", True)]
@@ -124,6 +134,7 @@ def test_a_risk_from_elsewhere_withdraws_the_accept_for_good(client, account):
     client.send("cloned", CUSTOMER[200_000:])
     last = client.end("cloned")
     assert (last.decision, last.reason, last.risks) == ("undecided", "risk", ("synthetic_voice",))
+    wait_until_remembered(client)
     assert client.show(name).learnt == []
 
 
@@ -208,6 +219,75 @@ def test_what_is_remembered_wears_off_and_goes_with_the_voiceprint(taught):
     assert kinds(vault) == set()
 
 
+def test_the_next_owner_of_an_expired_id_gets_nothing_of_the_last_one(taught):
+    with taught.records.vault.write() as t:
+        t.execute(schema.voices.update().values(used=0))
+    taught.enroll("allison", voice("carlo", 0, 25).tobytes())
+    assert kinds(taught.records.vault) == set()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def local(request, home):
+    """A store with two made-up speakers."""
+    database = request.getfixturevalue("postgres") if request.param == "postgres" else ""
+    with Local(Settings(home=str(home), database=database)) as local:
+        with local.records.vault.write() as t:
+            for name in ("ann", "bo"):
+                voices.add(t, voices.Kind.SPEAKER, name, {}, None, speech_s=20)
+        local.records.models = tuple
+        yield local
+
+
+def leave(local, visit, digest):
+    with local.records.vault.write() as t:
+        memory.remember(t, local.records.settings, visit, digest, "")
+
+
+def test_only_the_latest_call_and_claim_of_an_id_can_be_confirmed(local):
+    first = MadeUpCall("line-1", "ann").hear("undecided", 9).save(local, "far")
+    first.journal(local, "far")
+    leave(local, memory.Visit("ann", "line-1", time.time()), HEARD)
+    first.claim("bo").hear("undecided", 1, "end").save(local, "far")
+    with refused("unknown_call"):
+        local.confirm("line-1")
+    with local.records.vault.write() as t:
+        t.execute(schema.traces.update().values(time=time.time() - 60))
+    MadeUpCall("line-1", "ann").hear("undecided", 9).save(local, "far").journal(local, "far")
+    with pytest.raises(StreamdError, match="on another node"):
+        local.confirm("line-1")
+    assert local.show("ann").learnt == []
+
+
+def test_a_confirmation_uses_the_best_stream_and_is_undone_by_a_later_doubt(local):
+    visit, too_short = memory.Visit("ann", "c", time.time()), Digest(1)
+    leave(local, visit, too_short)
+    assert not local.confirm("c")
+    for digest in (HEARD, too_short):
+        leave(local, visit, digest)
+    assert local.confirm("c")
+    leave(local, visit, HEARD)
+    assert [lesson.confirmed for lesson in local.show("ann").learnt] == [True]
+    leave(local, visit, Digest(objection="the call has the risk cloned", is_doubtful=True))
+    assert local.show("ann").learnt == []
+    assert ["cloned" in entry.outcome for entry in local.audit(action="unlearn")] == [True]
+    with refused("not_confirmed"):
+        local.confirm("c")
+
+
+@pytest.mark.parametrize("local", ["sqlite"], indirect=True)
+def test_a_call_reads_nothing_of_other_accounts(local):
+    def explain(_connection, cursor, statement, values, *_):
+        if "FROM traces" in statement:
+            plans.extend(cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", values))
+
+    plans, engine = [], local.records.vault._database._engine
+    sqlalchemy.event.listen(engine, "before_cursor_execute", explain)
+    digest = replace(HEARD, is_certain=True, fingerprint=b"marks")
+    leave(local, memory.Visit("ann", "c", time.time()), digest)
+    assert local.confirm("c") and local.show("ann").learnt
+    assert plans and not [plan for plan in plans if re.search("SCAN|ix_traces_kind", plan[-1])]
+
+
 def test_a_voiceprint_of_the_first_release_gets_its_fingerprint(client, account, daemon):
     name = account()
     with Vault.of(Settings(home=str(daemon))) as vault, vault.write() as t:
@@ -226,4 +306,5 @@ def test_a_prompt_that_was_taken_for_a_stranger_does_not_mark_other_calls(client
         events = until(feed)
     assert any(event.risks for event in events)
     assert (events[-1].decision, events[-1].risks) == ("accept", ())
+    wait_until_remembered(client)
     assert client.fraud_groups() == []

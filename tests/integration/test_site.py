@@ -14,6 +14,7 @@ from streamd.store import voices
 from streamd_pipeline.calibration.site import doubles, measured, site_of
 from streamd_pipeline.evidence.gallery import Probe
 from streamd_pipeline.scoring.backend import unit
+from streamd_pipeline.scoring.claim import CONDITIONS
 
 SHARE = 0.01
 
@@ -55,6 +56,21 @@ def test_many_unlike_voices_ease_the_threshold_only_a_little(profile, people, ca
 def test_someone_who_is_enrolled_twice_counts_once(profile, people, allison):
     speakers = [*people(allison, 30, 0), allison, *people(allison, 1, 0.9)]
     assert doubles(profile, speakers) == [31]
+
+
+def test_speakers_count_once_their_missing_parts_are_made(profile, people, allison):
+    records, made = Records(Settings()), people(allison, 22, 0.1)
+    packed = [{model: pack_part(part) for model, part in each.items()} for each in made]
+    site = SiteCalibration(profile, records)
+    with records.vault.write() as t:
+        for number, parts in enumerate(packed):
+            parts = {model: data for model, data in parts.items() if number or model != CONDITIONS}
+            voices.add(t, voices.Kind.SPEAKER, str(number), parts, b"speech", speech_s=30)
+    assert site.profile().site.speakers == 21
+    with records.vault.write() as t:
+        voices.add_parts(t, voices.find(t, voices.Kind.SPEAKER, "0"), packed[0])
+    assert site.profile().site.speakers == 22
+    records.vault.close()
 
 
 def test_commands_and_daemons_agree_and_follow_an_erasure(profile, people, allison, home):

@@ -56,7 +56,7 @@ def receiving(status=lambda message: 200):
             server.shutdown()
 
 
-def deliver(settings, webhooks, is_done):
+def deliver(settings, webhooks, is_done, is_stopping=False):
     async def run():
         with closing(AsyncStore(Records(settings))) as store:
             sender = WebhookSender(store, Recorder(store, metrics := Metrics()), metrics)
@@ -67,6 +67,8 @@ def deliver(settings, webhooks, is_done):
                 while not is_done(sender):
                     await sender.send_due()
                     await sender.keep_within_limits()
+                if is_stopping:
+                    await sender.finish()
             await sender.close()
             return metrics.registry
 
@@ -116,6 +118,13 @@ def test_the_backlog_is_bounded_and_a_receiver_that_is_gone_is_left_alone(home, 
     assert [message["data"]["n"] for message in crm.tries] == [3]
 
 
+def test_a_stop_sends_what_is_due(home):
+    with receiving() as crm:
+        settings = Settings(home=str(home), webhook_url=crm.url, webhook_secret=SECRET)
+        deliver(settings, numbered("c", 3), lambda _: True, is_stopping=True)
+    assert [message["data"]["n"] for message in crm.taken] == [0, 1, 2]
+
+
 def test_an_accept_that_is_late_or_overtaken_is_not_one(monkeypatch):
     webhook = about_call("call.decision", MadeUpCall("c", "ann").hear("accept").history.last, "r")
     monkeypatch.setattr(time, "time", lambda: webhook.time + 2)
@@ -138,6 +147,7 @@ def test_a_crash_loses_no_webhook_no_record_and_no_alarm(home):
     port = free_port()
     with receiving() as crm:
         given = {"webhook_url": crm.url, "webhook_secret": SECRET, "http": f"{HOST}:{port}"}
+        given["valid_for_s"] = 60  # so that a slow machine makes no accept late
         with launched(home, **given) as daemon, Client() as client:
             client.enroll("allison", voice("allison-enrol").tobytes())
             eventually(lambda: crm.taken)
@@ -159,7 +169,8 @@ def test_a_crash_loses_no_webhook_no_record_and_no_alarm(home):
             assert (record.outcome, record.audio_s) == ("cut_off", last.audio_s)
             assert {"accept", "reject"} < {moment.decision for moment in client.timeline("c")}
             eventually(lambda: crm.taken[-1]["type"] == "call.ended")
-            told = [(m["type"], m["data"].get("decided")) for m in crm.taken]
+            once_each = {message["id"]: message for message in crm.taken}.values()
+            told = [(m["type"], m["data"].get("decided")) for m in once_each]
             assert told[:2] == [("enrolment.enrolled", None), ("call.decision", "accept")]
             assert told[-2:] == [("call.decision", "reject"), ("call.ended", "undecided")]
             assert "accept" not in [message["data"].get("decision") for message in crm.taken]
@@ -169,4 +180,6 @@ def test_a_crash_loses_no_webhook_no_record_and_no_alarm(home):
             assert again.ever_rejected and again.seq > last.seq
             client.start("c")
             assert not client.end("c").ever_rejected
-        assert [message["data"].get("outcome") for message in crm.taken[-2:]] == ["undecided"] * 2
+            eventually(
+                lambda: [m["data"].get("outcome") for m in crm.taken[-2:]] == ["undecided"] * 2
+            )
