@@ -21,6 +21,7 @@ from streamd.wire.events import DecisionEvent, EnrolmentEvent, timestamp
 from streamd.wire.requests import OK, Delete, Enroll, OptOut, Reply
 from streamd.wire.webhooks import about_enrolment
 from streamd.worker.messages import AnswerRequest
+from streamd_pipeline.decision.risks import REPLAY, has_reported_risk
 from streamd_pipeline.decision.state import STILL_ACCEPTED
 from streamd_pipeline.units import SAMPLE_RATE
 
@@ -195,6 +196,9 @@ def _refusal(
 ) -> StreamdError | None:
     if state.watchlist_hit:
         return StreamdError("the voice is on the watchlist", "watchlist")
+    if (REPLAY in state.risks or has_reported_risk(state.risks)) and not request.override:
+        message = f"the call has a risk ({', '.join(state.risks)}), so enrolling needs an override"
+        return StreamdError(message, "not_accepted")
     is_other_holder = state.decision == "accept" and state.holder != request.holder
     is_theirs = state.speaker_id == request.speaker_id and not is_other_holder
     if reasons and not (is_theirs and state.reason in reasons):

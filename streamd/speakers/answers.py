@@ -24,7 +24,7 @@ def answer(
             return _read(records, t, request)
     if isinstance(request, requests.Confirm):
         with records.vault.write() as t:
-            outcome = memory.confirm(t, records.settings, request.call_id, actor)
+            outcome = memory.confirm(t, records.settings, request, actor)
         if isinstance(outcome, StreamdError):
             raise outcome
         return Reply(ok=True, warning=outcome or None)

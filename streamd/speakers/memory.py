@@ -22,6 +22,7 @@ from streamd.store.voices import Packed
 from streamd.wire.events import timestamp
 from streamd.wire.history import seconds_of
 from streamd.wire.records import Lesson, Record
+from streamd.wire.requests import Confirm
 from streamd_pipeline.decision.history import MOST_LESSONS, RECORDING, Digest, History
 from streamd_pipeline.decision.risks import Attempts
 
@@ -121,9 +122,9 @@ def _keep_recording(t: Transaction, person: Person, fingerprint: bytes, **column
     traces.keep_latest(t, Kind.RECORDING, MOST_RECORDINGS, traces.of_person(person))
 
 
-def confirm(t: Transaction, settings: Settings, call_id: str, actor: str) -> str | StreamdError:
+def confirm(t: Transaction, settings: Settings, request: Confirm, actor: str) -> str | StreamdError:
     """Returns why nothing was learnt, if so. A refusal is returned, so that its entry is kept."""
-    ending = _ending_of(t, call_id)
+    call_id, ending = request.call_id, _ending_of(t, request)
     person = Person(ending.speaker_id, ending.holder)
     entry = AuditEvent("confirm", actor, person.speaker_id, call_id, holder=person.holder)
     if ending.mark == DOUBTFUL:
@@ -186,12 +187,16 @@ def _holders(t: Transaction, visit: Visit) -> list[Person]:
     return [Person.of(v.id) for v in stored if not v.is_erased and v.enrolled <= visit.started]
 
 
-def _ending_of(t: Transaction, call_id: str) -> Trace:
+def _ending_of(t: Transaction, request: Confirm) -> Trace:
     """Of the latest call with that id, under its latest claim. An earlier one was someone else."""
+    call_id = request.call_id
     found = traces.find(t, [Kind.ENDING], COLUMNS.call_id == call_id, is_recent())
     message = f"no call {call_id!r} has claimed an enrolled speaker in the last day"
     for latest in call_records.load(t, call_records.latest_ids(t, call_id, 1)):
         record, started = latest.record, seconds_of(latest.record.started)
+        if request.record not in (None, record.record):
+            message = f"a later call has the id {call_id!r}, and only that one can be confirmed"
+            raise StreamdError(message, "not_confirmed")
         found = [x for x in found if x.speaker_id == record.speaker_id and x.time >= started]
         if not record.ended:
             message = (

@@ -115,6 +115,8 @@ class Confirm(_Audited):
     """Say that a call's caller proved who they are by other means."""
 
     call_id: str
+    record: str | None = None
+    """If given, the request is refused unless this is the latest call with that id."""
 
 
 class End(_Request):

@@ -18,6 +18,7 @@ from streamd.speakers.local import Local
 from streamd.speakers.verify import verify
 from streamd.store import backup, schema, traces, voices
 from streamd.store.vault import Vault
+from streamd.wire.requests import Confirm
 from streamd_pipeline.decision.history import MOST_LESSONS, RECORDING, Digest
 from support import eventually, refused, short_folder, until, voice
 
@@ -131,6 +132,8 @@ def test_a_risk_from_elsewhere_withdraws_the_accept_for_good(client, account):
     with refused("bad_request"):
         client.add_risk("cloned", "replay")
     assert client.add_risk("cloned", "synthetic_voice").reason == "risk"
+    with refused("not_accepted"):
+        client.enroll_from_call("newcomer", "cloned")
     client.send("cloned", CUSTOMER[200_000:])
     last = client.end("cloned")
     assert (last.decision, last.reason, last.risks) == ("undecided", "risk", ("synthetic_voice",))
@@ -255,6 +258,9 @@ def test_only_the_latest_call_and_claim_of_an_id_can_be_confirmed(local):
     MadeUpCall("line-1", "ann").hear("undecided", 9).save(local, "far").journal(local, "far")
     with pytest.raises(StreamdError, match="on another node"):
         local.confirm("line-1")
+    leave(local, memory.Visit("ann", "line-1", time.time()), HEARD)
+    with refused("not_confirmed"):
+        local.ask(Confirm("line-1", first.history.id))
     assert local.show("ann").learnt == []
 
 

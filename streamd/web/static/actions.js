@@ -87,13 +87,13 @@ export const addRisk = (call_id) =>
     send: ({ risk }) => post("calls/-/risk", { call_id, risk: risk.trim() }),
   });
 
-export const confirmCaller = (call_id, id) =>
+export const confirmCaller = ({ call_id, record, speaker_id: id }) =>
   dialog({
     title: `Has the caller proved to be ${quoted(id)}?`,
     text: "Confirm only after a check by other means. The voiceprint then learns from this call, and the account's failed attempts are cleared.",
     verb: "Confirm",
     async send() {
-      const { warning } = await post("calls/-/confirm", { call_id }, { unknown_call: "Only a call of the last day that claimed an enrolled speaker can be confirmed." });
+      const { warning } = await post("calls/-/confirm", { call_id, record }, { unknown_call: "Only a call of the last day that claimed an enrolled speaker can be confirmed. One that is in progress is confirmed at the node that has it." });
       notice(reworded(`The caller is confirmed as ${quoted(id)}${warning ? `; ${warning}` : ""}`));
     },
   });

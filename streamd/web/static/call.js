@@ -65,7 +65,7 @@ function callPanel(callId, recordId) {
     watch: action("Add to watchlist…", "manage", () => watch({ call_id: callId })),
     risk: action("Add a risk…", "calls", () => addRisk(callId)),
   };
-  const confirm = action("Confirm the caller…", "manage", () => confirmCaller(callId, record.speaker_id));
+  const confirm = action("Confirm the caller…", "manage", () => confirmCaller(record));
   const hint = make("p.quiet.small");
   const element = make(
     "aside.card",
