@@ -167,7 +167,7 @@ def add(
 def list_watched(search: _Search = "", as_json: Json = False, config: Config = None) -> None:
     """List the watchlist."""
     with connect.voices(config) as api:
-        print_rows(api.watchlist(search), as_json, "id", "speech_s", "enrolled", "note")
+        print_rows(api.watchlist(search), as_json, "id", "speech_s", "enrolled", "note", "status")
 
 
 @watchlist.command()
@@ -208,7 +208,8 @@ def add_agent(
 def list_agents(search: _Search = "", as_json: Json = False, config: Config = None) -> None:
     """List the agents."""
     with connect.voices(config) as api:
-        print_rows(api.agents(search), as_json, "id", "speech_s", "enrolled", "speaker_id", "note")
+        columns = "id", "speech_s", "enrolled", "speaker_id", "note", "status"
+        print_rows(api.agents(search), as_json, *columns)
 
 
 @agents.command("export")

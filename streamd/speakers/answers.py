@@ -71,9 +71,9 @@ def _read(records: Records, t: Transaction, request: requests.ReadRequest) -> Re
                 names = [*sorted(rights.opted_out(t, spellings)), *names]
             return Reply(ok=True, speakers=listing.accounts(records, t, names))
         case requests.Watchlist():
-            return Reply(ok=True, watchlist=listing.listed(t, Kind.WATCHED, request))
+            return Reply(ok=True, watchlist=listing.listed(records, t, Kind.WATCHED, request))
         case requests.Agents():
-            return Reply(ok=True, agents=listing.listed(t, Kind.AGENT, request))
+            return Reply(ok=True, agents=listing.listed(records, t, Kind.AGENT, request))
         case requests.Show(speaker_id, holder):
             person = person_of(request)
             if holder:

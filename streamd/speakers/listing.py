@@ -17,9 +17,14 @@ from streamd.wire.events import timestamp
 from streamd.wire.records import AuditEntry, Record
 
 
-def listed(t: Transaction, kind: Kind, request: requests.ListRequest) -> list[Record]:
+def listed(
+    records: Records, t: Transaction, kind: Kind, request: requests.ListRequest
+) -> list[Record]:
+    """A page of the watchlist, or of the agents."""
     tests = schema.voices.c.id > request.after, voices.matching(request.search)
-    return [voice_record(voice) for voice in voices.where(t, kind, *tests, most=request.limit)]
+    found = voices.where(t, kind, *tests, most=request.limit)
+    unusable = voices.unusable(t, found, records.models)
+    return [voice_record(voice, voice.serial not in unusable) for voice in found]
 
 
 def accounts(records: Records, t: Transaction, speaker_ids: Sequence[str]) -> list[Record]:
@@ -67,10 +72,10 @@ def _speaker(records: Records, voice: Voice, is_usable: bool, has_speech: bool) 
     )
 
 
-def voice_record(voice: Voice) -> Record:
+def voice_record(voice: Voice, is_usable: bool = True) -> Record:
     return Record(
         id=voice.id,
-        status=voice.kind,
+        status=voice.kind if is_usable else "needs_enrolment",
         enrolled=_date(voice.enrolled),
         speech_s=voice.speech_s,
         consent=voice.consent,

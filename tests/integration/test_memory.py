@@ -222,6 +222,15 @@ def test_what_is_remembered_wears_off_and_goes_with_the_voiceprint(taught):
     assert kinds(vault) == set()
 
 
+def test_a_group_s_entry_says_when_the_profile_cannot_use_it(taught):
+    with taught.records.vault.read() as t:
+        (stranger,) = traces.listed(t, traces.Kind.STRANGER)
+    taught.watch("ring", group=stranger.mark, override="it is the customer's own voice")
+    assert [entry.status for entry in taught.watchlist()] == ["watched"]
+    with Local(Settings(profile="gmm-minimal")) as other:
+        assert [entry.status for entry in other.watchlist()] == ["needs_enrolment"]
+
+
 def test_the_next_owner_of_an_expired_id_gets_nothing_of_the_last_one(taught):
     with taught.records.vault.write() as t:
         t.execute(schema.voices.update().values(used=0))

@@ -10,6 +10,7 @@ import { badge, idText, quoted, spaced, time } from "./words.js";
 export const status = (voice) => badge(voice.status, spaced(voice.status));
 export const speech = ({ speech_s }) => speech_s && `${Math.round(speech_s)} s`;
 export const note = (text) => text && make("bdi", {}, text);
+const named = (voice) => [idText(voice.id), voice.status === "needs_enrolment" && [" ", status(voice)]];
 
 /** `build` is given a function that makes actions, after which the list is loaded again. */
 function voicesPage(kind, title, build) {
@@ -56,7 +57,7 @@ export const agentsPage = () =>
     none: "There are no agents yet.",
     actions: [changing("Add an agent…", addAgent)],
     columns: {
-      Agent: ({ id }) => idText(id),
+      Agent: named,
       "Own account": ({ speaker_id }) => speakerLink(speaker_id),
       Added: ({ enrolled }) => time(enrolled),
       Speech: speech,
@@ -80,7 +81,7 @@ export const watchlistPage = () =>
     none: "The watchlist is empty.",
     actions: [changing("Add from a file…", watch)],
     columns: {
-      Voice: ({ id }) => idText(id),
+      Voice: named,
       Added: ({ enrolled }) => time(enrolled),
       "From call": ({ call_id }) => callLink(call_id),
       Speech: speech,
