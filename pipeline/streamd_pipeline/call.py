@@ -68,6 +68,7 @@ class Call:
         judge, (decision, reason) = self._judge, self._verdict
         # With the ratio, a locked account's voiceprint could still be probed.
         is_hidden = self._fraud.replays.is_found or self._fraud.attempts.are_too_many
+        is_hidden |= self._fraud.is_exhausted
         fault = self._fault if reason is Reason.UNUSABLE_AUDIO else None
         return State(
             audio_s=seconds(self._samples),
@@ -302,7 +303,7 @@ class Call:
             return Decision.REJECT, Reason.REPLAY
         if self._without_voiceprint:
             return Decision.UNDECIDED, self._without_voiceprint
-        if fraud.attempts.are_too_many:
+        if fraud.attempts.are_too_many or (fraud.is_exhausted and decision is not Decision.REJECT):
             return Decision.UNDECIDED, Reason.TOO_MANY_ATTEMPTS
         if decision is not Decision.REJECT and has_reported_risk(fraud.given_risks):
             return Decision.UNDECIDED, Reason.RISK

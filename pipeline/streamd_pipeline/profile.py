@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -59,7 +59,9 @@ class Profile:
 
     def thresholds(self, policy: Policy) -> Thresholds:
         usual = Thresholds.of(self.parts["thresholds"], policy)
-        return replace(usual, accept=self.accept_level(policy.false_accept))
+        further = self.site.reject_nats
+        accept = self.accept_level(policy.false_accept)
+        return Thresholds(accept, usual.reject - further, usual.reject_anchored - further)
 
     @property
     def calibration(self) -> str:

@@ -124,8 +124,8 @@ class StoreSync:
         self._listed[voice.kind][voice.id] = voice.serial
         if unchecked := [p.name for p in self._workers.profiles if set(p.models) - packed.keys()]:
             log.error(
-                "%r is %s, but calls in %s are not checked against it: its "
-                "voiceprint is damaged or was made by other models, and its speech is not there",
+                "%r is %s, but calls in %s are not checked against it: "
+                "it has no whole voiceprint for them, and no speech to make one from",
                 voice.id,
                 "an agent" if voice.kind == Kind.AGENT else "on the watchlist",
                 " and ".join(unchecked),

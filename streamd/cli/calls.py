@@ -8,7 +8,7 @@ import typer
 from streamd.base.settings import load_settings
 from streamd.cli import connect
 from streamd.cli.options import Audio, Channel, Config, FalseAccept, Json, Profile, Speaker
-from streamd.cli.output import print_event
+from streamd.cli.output import print_call, print_event
 from streamd.wire.requests import Claim, check_id
 
 app = typer.Typer()
@@ -30,8 +30,7 @@ def verify(
 
     check_id("speaker_id", speaker)
     settings = load_settings(config, profile=profile, false_accept=false_accept)
-    for last in verify(settings, speaker, audio.name, *read_legs(audio, channel)):
-        print_event(last, as_json)
+    last = print_call(verify(settings, speaker, audio.name, *read_legs(audio, channel)), as_json)
     raise typer.Exit(last.decision != "accept")
 
 
@@ -53,8 +52,7 @@ def call(
     call_id = call_id or str(uuid.uuid4())
     with connect.daemon(config) as client:
         (pcm, agent), speed = read_legs(audio, channel), None if fast else 1
-        for event in play(client, call_id, speaker, pcm, speed, false_accept, agent):
-            print_event(event, as_json)
+        print_call(play(client, call_id, speaker, pcm, speed, false_accept, agent), as_json)
 
 
 @app.command()

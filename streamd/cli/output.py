@@ -41,6 +41,17 @@ def print_event(
     print(line + ("  (end)" if event.final else ""), flush=True)
 
 
+def print_call(events: Iterable[DecisionEvent], as_json: bool) -> DecisionEvent:
+    """Returns the last. For people, a message is said once, and nothing before there is audio."""
+    told = None
+    for event in events:
+        if as_json or event.audio_s or event.final:
+            is_told = not as_json and event.message == told
+            print_event(msgspec.structs.replace(event, message=None) if is_told else event, as_json)
+            told = event.message
+    return event
+
+
 def print_rows(rows: Iterable[msgspec.Struct], as_json: bool, *columns: str) -> None:
     if as_json:
         for row in rows:

@@ -30,6 +30,7 @@ class _Figures(msgspec.Struct):
     doubles: list[int]
     offset_nats: float
     accept_nats: float
+    reject_nats: float
     watchlist_nats: float | None
 
 
@@ -65,7 +66,9 @@ class SiteCalibration:
             level = watchlist_level(
                 plain.at(found), speakers, watched, records.settings.false_alarm
             )
-            figures = _Figures(name, twice, found.offset_nats, found.accept_nats, level)
+            figures = _Figures(
+                name, twice, found.offset_nats, found.accept_nats, found.reject_nats, level
+            )
             with suppress(OSError):  # it is only measured again
                 write_whole(self._cache, msgspec.json.encode(figures))
         fields = msgspec.structs.asdict(figures)

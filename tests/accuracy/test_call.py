@@ -9,7 +9,8 @@ from scipy.signal import butter, lfilter
 from streamd.base.settings import PROFILES, Settings
 from streamd.models import load_profile
 from streamd_pipeline.call import Call
-from streamd_pipeline.decision.state import Policy, Reason
+from streamd_pipeline.decision.risks import MOST_LOOKS
+from streamd_pipeline.decision.state import Alarms, Policy, Reason
 from streamd_pipeline.decision.thresholds import Thresholds
 from streamd_pipeline.units import SAMPLE_RATE, to_float, to_pcm
 from streamd_pipeline.voiceprints.enrolment import enrol, enrolment_speech
@@ -207,3 +208,12 @@ def test_evidence_that_is_not_a_number_is_an_error_and_no_accept(profile, alliso
     with pytest.raises(FloatingPointError):
         call.push(CUSTOMER)
     assert call.state.decision == "undecided"
+
+
+def test_one_call_cannot_try_voices_without_end(profile, allison):
+    call = Call(profile, Policy())
+    call.inherit(Alarms(looks=MOST_LOOKS + 1))  # as its earlier streams have
+    call.claim(allison)
+    assert {(state.reason, state.llr) for state in call.push(CUSTOMER)} == {
+        ("too_many_attempts", 0)
+    }

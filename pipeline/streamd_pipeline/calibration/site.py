@@ -25,10 +25,15 @@ _MOST_PAIRS, _MOST_PROBES = 6000, 150
 _SCORED_SHARE, _TAIL_SHARE = 0.25, 0.1
 """Of the pairs, the first are scored in full, and the second describe the tail."""
 _SHARE, _SAME_SEX = 0.01, 0.5
-_CALL_NATS = 1.1
+_CALL_NATS = 1.5
 """At most, a long call's many looks reach this much higher than the tail of pairs says."""
 _SMALL_NETWORK_PAIRS = 2.5
 """Where it is the best scorer, this many times as many pairs as calls pass a threshold."""
+_SPREAD_SHARE = 0.25
+"""The cohort spreads a call's ratios further out than a pair's, by this share of the offset.
+
+That holds against the claim, and where the small network is the best scorer also for it.
+"""
 _DOUBT_NATS = 7.0
 """Twice the deviation of that tail from one site to another, times the root of their speakers."""
 _MOST_EASED_NATS = 0.7
@@ -46,13 +51,19 @@ def measured(profile: Profile, speakers: Sequence[Voiceprint]) -> Site:
         for each in (Site(), site)
     )
     offset_nats = float(before.mean() - after.mean())
-    excess = _SMALL_NETWORK_PAIRS if isinstance(profile.best, SmallNetwork) else 1
+    is_small, spread_nats = isinstance(profile.best, SmallNetwork), _SPREAD_SHARE * abs(offset_nats)
+    excess = _SMALL_NETWORK_PAIRS if is_small else 1
     found = _extrapolated(after, excess * _SHARE * _SAME_SEX * count) + offset_nats
     # The profile's threshold moves only as far as the site's speakers show it to be wrong.
     lowest = found - profile.accept_level(_SHARE)
     highest = max(lowest + _CALL_NATS + _doubt_nats(len(speakers)), -_MOST_EASED_NATS)
-    accept_nats = min(max(0.0, lowest), highest)
-    return replace(site, offset_nats=round(offset_nats, 2), accept_nats=round(accept_nats, 2))
+    accept_nats = min(max(spread_nats * is_small, lowest), highest)
+    return replace(
+        site,
+        offset_nats=round(offset_nats, 2),
+        accept_nats=round(accept_nats, 2),
+        reject_nats=round(spread_nats, 2),
+    )
 
 
 def site_of(profile: Profile, name: str, speakers: Sequence[Voiceprint]) -> Site:

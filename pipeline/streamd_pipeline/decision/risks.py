@@ -8,6 +8,9 @@ VOICE_ON_OTHER_ACCOUNTS = "voice_on_other_accounts"
 OWN_RISKS = (REPLAY, REPEATED_ATTEMPTS, VOICE_ON_OTHER_ACCOUNTS)
 """Any other name is the site's, for what another system has found."""
 
+MOST_LOOKS = 40
+"""Nor can one call try voices without end. An unaccepted caller takes half an hour to get here."""
+
 _POWER = 1.5  # 1 + 1/2^1.5 + 1/3^1.5 + ... is 2.6, however long it goes on
 
 

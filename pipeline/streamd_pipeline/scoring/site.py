@@ -61,6 +61,8 @@ class Site:
     """Gives back what the cohorts take from the average ratio between two like strangers."""
     accept_nats: float = 0.0
     """Is added to the thresholds for an accept, at every level."""
+    reject_nats: float = 0.0
+    """And those for a reject lie this much further out."""
     watchlist_nats: float | None = None
     """The threshold at which the site's callers hit its watchlist as often as is allowed."""
 

@@ -2,6 +2,7 @@
 
 from streamd_pipeline.decision.history import History
 from streamd_pipeline.decision.risks import (
+    MOST_LOOKS,
     REPEATED_ATTEMPTS,
     REPLAY,
     VOICE_ON_OTHER_ACCOUNTS,
@@ -19,6 +20,7 @@ from streamd_pipeline.voiceprints.watchlist import Watch
 
 class FraudChecks:
     def __init__(self, weigher: Weigher, tuning: Tuning) -> None:
+        self._weigher = weigher
         self._floor, self.replays = weigher.floor, Replays(weigher, tuning)
         self.watch, self.links = Watch(weigher.tracker), Watch(weigher.tracker)
         """Against the watchlist, and against the strangers who called on other accounts."""
@@ -37,6 +39,11 @@ class FraudChecks:
         }
         own = (risk for risk, holds in found.items() if holds and risk not in self.given_risks)
         return (*self.given_risks, *own)
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether this one call has failed with too many voices or claims."""
+        return self._weigher.spent_looks > MOST_LOOKS
 
     @property
     def suspects(self) -> bool:
