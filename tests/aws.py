@@ -93,7 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif fault == "slow":
             parts = [parts[0][at : at + 3001] for at in range(0, len(parts[0]), 3001)]
         elif fault == "cut":
-            parts = [*parts[:2], parts[2][:-200]]
+            parts = [parts[0], parts[1][:-200]]
         elif isinstance(fault, bytes):
             parts = [parts[0], fault]
         self.send_response(200)

@@ -42,14 +42,14 @@ def lambda_handler(event, _context):
             reply = ask("POST", f"{path}/end", {})
         case other:
             raise ValueError(f"action is {other!r}, but must be start, claim, verdict or end")
-    return attributes(reply.get("call") or {}, claim.get("speaker_id"))
+    return attributes(reply.get("call") or {}, **claim)
 
 
-def attributes(call, speaker_id):
-    """A flow takes only a flat map of strings."""
+def attributes(call, speaker_id=None, false_accept=1):
+    """A flow takes only a flat map of strings. An accept must be of the claim that it names."""
     decision, reason = call.get("decision", "undecided"), call.get("reason", "")
     is_current = not call.get("final") and speaker_id in (None, call.get("speaker_id"))
-    if decision == "accept" and is_current:
+    if decision == "accept" and is_current and call["false_accept"] <= float(false_accept):
         status = "Authenticated"
     elif decision == "reject":
         status = "NotAuthenticated"

@@ -66,14 +66,9 @@ class Kinesis:
                     raise _refusal(r.status, f"{name.partition(':')[0]} {said}")
                 self._urls[arn] = url
                 yield b""
-                try:
-                    async for data in r.content.iter_any():
-                        yield data
-                except aiohttp.ClientPayloadError:
-                    # aiohttp raises before it has given all that came. If every connection is cut
-                    # off that soon, no fragment would ever be read.
-                    yield r.content._read_nowait(-1)
-                    raise
+                # When the connection is cut, aiohttp drops what is unread. That is asked for again.
+                async for data in r.content.iter_any():
+                    yield data
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:
             raise Interrupted(f"the connection to Kinesis failed: {type(error).__name__}") from None
 

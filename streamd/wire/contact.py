@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from streamd.base.errors import StreamdError
-from streamd.wire.matroska import ERROR_TAG, LAST_TAG, Block, Fragment, Splitter
+from streamd.wire.matroska import CONTACT_TAG, ERROR_TAG, NUMBER_TAG, Block, Fragment, Splitter
 from streamd.wire.media import (
     LONGEST_GAP_SAMPLES,
     AgentSound,
@@ -18,7 +18,6 @@ from streamd.wire.media import (
 from streamd_pipeline.units import SAMPLE_RATE
 
 _CALLER, _AGENT = "AUDIO_FROM_CUSTOMER", "AUDIO_TO_CUSTOMER"
-_NUMBER_TAG = "AWS_KINESISVIDEO_FRAGMENT_NUMBER"
 _SLACK_SAMPLES = SAMPLE_RATE // 5  # blocks carry the time of day, which wanders about the audio's
 _BREAK_SAMPLES = 2 * SAMPLE_RATE  # after so long a gap, the stream may have gone to someone else
 
@@ -57,7 +56,7 @@ class Contact:
         self._id, self._start, self._done = contact_id, start_fragment, ""
         # Without a start, the stream's latest fragments may still be the last contact's.
         self._has_begun = self._is_ours = bool(start_fragment) or not contact_id
-        self._is_tagged = self._marks_ends = False
+        self._is_tagged = self._has_end_tags = False
         self._splitter, self._caller, self._agent = Splitter(), _Track(), _Track()
 
     @property
@@ -71,14 +70,15 @@ class Contact:
     def end_connection(self, is_whole: bool) -> Iterator[Event]:
         """A fragment that was cut off is dropped, to be read again."""
         splitter, self._splitter = self._splitter, Splitter()
-        for fragment in splitter.finish() if is_whole and not self._marks_ends else ():
-            yield from self._take(fragment)
+        for fragment in splitter.finish() if is_whole else ():
+            if fragment.has_end_tag or not self._has_end_tags:
+                yield from self._take(fragment)
 
     def _take(self, fragment: Fragment) -> Iterator[Event]:
-        tags, number = fragment.tags, fragment.tags.get(_NUMBER_TAG, "")
+        tags, number = fragment.tags, fragment.tags.get(NUMBER_TAG, "")
         if ERROR_TAG in tags:
             raise Interrupted(f"Kinesis reported {tags[ERROR_TAG][:100]!r}")
-        self._marks_ends |= LAST_TAG in tags
+        self._has_end_tags |= fragment.has_end_tag
         blocks, due = fragment.tracks.get(_CALLER, []), self._caller.due
         step = _samples(blocks[0]) - due if blocks and due is not None else 0
         if number:
@@ -88,7 +88,7 @@ class Contact:
         if is_repeat or not fragment.tracks:
             return
         self._done, is_break = number or self._done, abs(step) > _BREAK_SAMPLES
-        if named := tags.get("ContactId"):
+        if named := tags.get(CONTACT_TAG):
             self._id = self._id or named
             self._is_ours, self._is_tagged = named == self._id, True
             if self._has_begun and not self._is_ours:

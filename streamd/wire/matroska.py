@@ -1,7 +1,7 @@
 """Splits what Kinesis Video's GetMedia sends into its fragments, each a Matroska document.
 
-Matroska libraries want one document in a file that can be sought, and a codec that is named
-truly. This stream is endless, its sizes are unknown, and it calls plain samples AAC.
+No library fits. ebmlite needs a file that it can seek in, and takes a fragment that is cut off for
+a whole one. FFmpeg believes the codec's name, and this stream calls plain samples AAC.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,8 @@ _PARENTS = {0x18538067, 0x1549A966, 0x1654AE6B, 0x1F43B675, 0xA0, 0x7373, 0x67C8
 _LACING = 0x06
 _MOST_BYTES, _MOST_ELEMENTS = 1 << 20, 2500  # in a fragment, which lasts 20 s at the most
 
-LAST_TAG = "AWS_KINESISVIDEO_CONTINUATION_TOKEN"
+_END_TAG = "AWS_KINESISVIDEO_CONTINUATION_TOKEN"
+CONTACT_TAG, NUMBER_TAG = "ContactId", "AWS_KINESISVIDEO_FRAGMENT_NUMBER"
 ERROR_TAG = "AWS_KINESISVIDEO_ERROR_CODE"
 
 
@@ -33,10 +34,15 @@ class Fragment:
     tags: dict[str, str] = field(default_factory=dict)
     tracks: dict[str, list[Block]] = field(default_factory=dict, repr=False)
     """By the track's name."""
+    has_end_tag: bool = False
+    """Whether Kinesis has said that no more audio follows. More tags may."""
 
 
 class Splitter:
-    """A fragment is given only when whole, since the tags after its audio say whose it is."""
+    """A fragment is given only when whole, since the tags after its audio may say whose it is.
+
+    That is when the next begins, or sooner if its audio has ended and it has a contact and number.
+    """
 
     def __init__(self) -> None:
         self._buffer, self._fragment = bytearray(), Fragment()
@@ -66,7 +72,7 @@ class Splitter:
         del self._buffer[:at]
 
     def finish(self) -> Iterator[Fragment]:
-        """The last fragment of a stream that does not end its fragments with a tag."""
+        """The last fragment, unless the stream stopped inside an element."""
         if not self._buffer:
             yield from self._take()
 
@@ -82,8 +88,11 @@ class Splitter:
         elif kind == _TAG_NAME:
             self._tag = _text(data)
         elif kind == _TAG_VALUE:
-            self._fragment.tags[self._tag] = _text(data)
-            return self._tag in (LAST_TAG, ERROR_TAG)
+            fragment = self._fragment
+            fragment.tags[self._tag] = _text(data)
+            fragment.has_end_tag |= self._tag == _END_TAG and bool(fragment.tracks)
+            is_known = fragment.tags.keys() >= {CONTACT_TAG, NUMBER_TAG}
+            return self._tag == ERROR_TAG or (fragment.has_end_tag and is_known)
         elif kind == _TRACK:
             self._number, self._name = None, ""
         elif kind in (_TRACK_NUMBER, _TRACK_NAME):  # in either order

@@ -330,7 +330,7 @@ def test_amazon_connect_gives_the_decisions_of_the_file_whatever_the_connection_
     parts = [*fragments(SAID[:8192], "earlier"), *ours]
     parts += fragments(SAID[:20000], "later", first=len(parts) + 1)
     error = platforms.tags(AWS_KINESISVIDEO_ERROR_CODE="INTERNAL_ERROR")
-    request = contact(cloud, call_id, parts, "throttle", "slow", "cut", error, "repeat")
+    request = contact(cloud, call_id, parts, "throttle", "slow", "cut", "cut", error, "repeat")
     assert client.ask(request).call.call_id == call_id
     events = until(feed)
     assert story(events) == from_file[2]
@@ -338,7 +338,7 @@ def test_amazon_connect_gives_the_decisions_of_the_file_whatever_the_connection_
     starts = [
         r.get("StartSelector") for r in cloud.requests if r["StreamARN"] == request.stream_arn
     ]
-    assert [start["AfterFragmentNumber"] for start in starts if start] == list("112457")
+    assert [start["AfterFragmentNumber"] for start in starts if start] == list("1123457")
 
 
 def test_a_stream_that_may_not_or_cannot_be_read_is_refused(node, client, cloud, call_id, feed):
@@ -388,6 +388,8 @@ def test_the_lambda_function_starts_a_call_and_reads_its_verdict(
     until(feed, lambda event: event.decision == "accept")
     assert invoke("verdict", speaker_id="carlo")["status"] == "Authenticated"
     assert invoke("verdict", speaker_id="june")["status"] == "Inconclusive"
+    assert invoke("verdict", false_accept="0.01")["status"] == "Authenticated"
+    assert invoke("verdict", false_accept="0.001")["status"] == "Inconclusive"
 
     contact(cloud, "transferred", fragments(voice("allison-call", 20, 30), "transferred"))
     invoke("start", "transferred")

@@ -3,8 +3,10 @@
 import base64
 import io
 import json
+from itertools import permutations
 
 import ebmlite
+import jwt
 import numpy as np
 import pytest
 import soxr
@@ -15,11 +17,24 @@ from pylibsrtp import Policy
 import platforms
 import wires
 from platforms import AudioHook, fragment, fragments, g711
+from streamd.base.settings import Settings
 from streamd.wire import sdp, signatures
 from streamd.wire.contact import Contact, Interrupted
-from streamd.wire.media import AgentSound, Closed, Gap, Held, Malformed, NewSource, Opened, Sound
+from streamd.wire.media import (
+    AgentSound,
+    Closed,
+    Decoder,
+    Format,
+    Gap,
+    Held,
+    Malformed,
+    NewSource,
+    Opened,
+    Sound,
+)
 from streamd.wire.srtp import Crypto, Decrypter
 from streamd.wire.vendors.genesys import GenesysStream
+from streamd.wire.vendors.vonage import VonageStream
 from streamd.wire.websocket import Handshake, Unauthorized
 from wires import KEY, drive_contact, drive_websocket
 
@@ -61,6 +76,27 @@ def test_one_channel_is_scored_only_if_the_site_says_that_it_is_one_party(name):
         with pytest.raises(Malformed, match="includes the agent"):
             list(drive_websocket(frames, f"/{name}{query}"))
     assert len(audio(drive_websocket(frames, f"/{name}?mixType=mono"))) == RAMP.nbytes
+
+
+@pytest.mark.parametrize("encoding", ["raw/slin", "L16", "pcm_s16le", "audio/x-mulaw", "PCMA"])
+def test_exotels_audio_is_16_bits_unless_it_names_a_law(encoding):
+    frames = [frame.replace("base64", encoding) for frame in platforms.exotel(RAMP, "c")]
+    codec = {"audio/x-mulaw": "PCMU", "PCMA": "PCMA"}.get(encoding, "SLIN")
+    expected = Decoder(Format(codec))(RAMP.tobytes()).pcm
+    assert audio(drive_websocket(frames, "/exotel?mixType=mono")) == expected
+
+
+def test_vonages_token_needs_only_its_time():
+    secret = platforms.SECRETS["vonage_signature_secret"]
+
+    def nonce(**claims):
+        token = jwt.encode(claims, jwt.Key.load(secret, "HS256"), "HS256")
+        handshake = Handshake("/", [("Authorization", f"Bearer {token}")], platforms.NOON)
+        return VonageStream.authenticate(handshake, Settings(vonage_signature_secret=secret))
+
+    assert nonce(iat=platforms.NOON) == nonce(iat=platforms.NOON) != nonce(iat=platforms.NOON - 0.5)
+    with pytest.raises(Unauthorized, match="lacks iat"):
+        nonce(jti="a")
 
 
 def test_asterisk_in_json_and_with_a_format_that_is_not_taken():
@@ -172,6 +208,25 @@ def test_no_audio_of_another_contact_is_heard():
     assert list(drive_contact([*before, *ours, *after], "b")) == expected
     assert list(drive_contact([*ours, *after])) == expected
     assert list(drive_contact(after, "b", start_fragment="2")) == [Closed()]
+
+
+@pytest.mark.parametrize("order", [*permutations(range(4))], ids=str)
+def test_the_tags_may_come_in_any_order_around_the_audio(order):
+    def reordered(number, name):
+        values = {
+            "AWS_KINESISVIDEO_FRAGMENT_NUMBER": str(number),
+            "ContactId": name,
+            "AWS_KINESISVIDEO_CONTINUATION_TOKEN": str(number),
+        }
+        tags = [platforms.tags(**{key: value}) for key, value in values.items()]
+        head, rest = fragment(number, 512 * number, RAMP + number, None, name).split(tags[0])
+        parts = [rest.partition(tags[1])[0], *tags]
+        return head + b"".join(parts[index] for index in order)
+
+    contact = Contact("ours", "1")
+    events = [*contact.push(reordered(2, "ours") + reordered(3, "other"))]
+    assert [*events, *contact.end_connection(True)] == [Sound((RAMP + 2).tobytes()), Closed()]
+    assert contact.last_fragment == "3"
 
 
 def test_a_fragment_that_names_nobody_counts_only_if_it_follows_on():

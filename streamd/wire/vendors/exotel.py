@@ -1,18 +1,24 @@
 """Exotel's Stream and Voicebot applets."""
 
+import re
 from typing import Any
 
 import msgspec
 
-from streamd.wire.tracks import MediaFormat, Start, TrackStream
+from streamd.wire.media import Format
+from streamd.wire.tracks import Start, TrackStream
 from streamd.wire.websocket import Frame, parse_json, require_one_party
-
-_SIXTEEN_BITS = "base64", "raw", "slin", "raw/slin", "audio/x-raw"  # Exotel's names for one format
 
 
 class _MediaFormat(msgspec.Struct):
     sample_rate: int
-    encoding: str = "raw/slin"
+    encoding: str = ""
+
+    @property
+    def codec(self) -> str:
+        """Exotel's 16-bit audio goes by many names, even "base64", so only G.711 is looked for."""
+        law = re.search("([ua])-?law|pcm([ua])", self.encoding.lower())
+        return f"PCM{law[1] or law[2]}" if law else "SLIN"
 
 
 class _Start(msgspec.Struct):
@@ -33,8 +39,7 @@ class ExotelStream(TrackStream):
         start = parse_json(frame, _Message, "Exotel's start message").start
         given, form = self.handshake.query | (start.custom_parameters or {}), start.media_format
         require_one_party(given)
-        encoding = "SLIN" if form.encoding.lower() in _SIXTEEN_BITS else form.encoding
-        parsed = MediaFormat(encoding, form.sample_rate).parse()
+        parsed = Format.parse(f"{form.codec}/{form.sample_rate}")
         return Start(start.call_sid, given, parsed, start.tracks or ("inbound",))
 
 

@@ -24,9 +24,8 @@ _OLDEST_TOKEN_S = 300
 
 
 class _Claims(msgspec.Struct):
-    iat: int
-    jti: str
-    exp: int | None = None
+    iat: float
+    exp: float | None = None
 
 
 class VonageStream(RawStream):
@@ -40,7 +39,8 @@ class VonageStream(RawStream):
             signed, _, signature = token.rpartition(b".")
             right = base64.urlsafe_b64encode(hmac.digest(secret, signed, "sha256")).rstrip(b"=")
             if is_among(right, [signature]):
-                return _fresh_id(signed.partition(b".")[2], handshake.time)
+                _check_age(signed.partition(b".")[2], handshake.time)
+                return right.decode()
         return super().authenticate(handshake, settings)
 
     def describe(self, first: Frame) -> tuple[Opened, Format]:
@@ -52,15 +52,14 @@ class VonageStream(RawStream):
         return opened(given), Format.parse(f"SLIN/{match[1]}")
 
 
-def _fresh_id(payload: bytes, now: float) -> str:
+def _check_age(payload: bytes, now: float) -> None:
     try:
         claims = msgspec.json.decode(base64.urlsafe_b64decode(payload + b"=="), type=_Claims)
     except ValueError:
-        raise Unauthorized("the token lacks iat or jti") from None
+        raise Unauthorized("the token lacks iat, the time when it was made") from None
     is_recent = now - _OLDEST_TOKEN_S <= claims.iat <= now + _OLDEST_TOKEN_S
     if not is_recent or (claims.exp is not None and claims.exp < now):
         raise Unauthorized("the token is out of date; check this machine's clock")
-    return claims.jti
 
 
 VENDOR = VonageStream
