@@ -23,7 +23,8 @@ from streamd.wire.tables import inert
 from streamd_pipeline.units import Pcm
 
 FLAGGED = "enrolled with a warning"
-SUCCESSES = {"enrolled", "already_enrolled", "listed", "already_listed", "done before", FLAGGED}
+SUCCESSES = {"enrolled", "already_enrolled", FLAGGED, "done before"}
+SUCCESSES |= {"listed", "already_listed", "listed with a warning"}
 """Any other kind of result is the code of a refusal."""
 
 _COLUMNS = ("speaker", "result", "speech_s", "message")

@@ -16,7 +16,7 @@ import msgspec
 from streamd.base.errors import StreamdError
 from streamd.base.files import write_whole
 from streamd.offline.progress import track
-from streamd.speakers.bulk import FLAGGED, Job, Store, store_each
+from streamd.speakers.bulk import Job, Store, store_each
 from streamd.speakers.s3 import Buckets, bucket_of
 from streamd.wire.requests import Enroll, Reply, Watch
 from streamd_pipeline.units import Pcm
@@ -182,8 +182,8 @@ class _Import:
             self._known.add(name)
             self._counts[kind.counted_as] += 1
             if outcome.warning:  # Voice ID's form has no place for it
-                log.warning("request %r, speaker %r: %s", request.request_id, name, outcome.warning)
-                self._counts[FLAGGED] += 1
+                log.warning("request %r, id %r: %s", request.request_id, name, outcome.warning)
+                self._counts[f"{kind.counted_as} with a warning"] += 1
         elif outcome.code == "speaker_exists":
             status = "DUPLICATE_SKIPPED"
             self._counts[f"already_{kind.counted_as}"] += 1

@@ -46,7 +46,7 @@ def outcomes(rows):
     return {name: row.get("EnrollmentStatus") or row["ErrorCode"] for name, row in rows.items()}
 
 
-def test_speakers_from_a_copy_and_a_second_run(tmp_path, cloud):
+def test_speakers_from_a_copy_a_second_run_and_a_customer_as_fraudster(tmp_path, cloud, caplog):
     carlo = voice("carlo", 0, 20)
     write(tmp_path / "copy/a b/é.wav", np.column_stack([np.zeros_like(carlo), carlo]))
     write(tmp_path / "outside.wav", carlo)
@@ -77,6 +77,11 @@ def test_speakers_from_a_copy_and_a_second_run(tmp_path, cloud):
     assert (code, outcomes(rows)) == (0, {"1": "ENROLLMENT_OVERWRITE"})
     with Local(load_settings()) as api:
         assert api.show("carlo").consent == "terms 4"
+
+    code, rows = run(tmp_path, "watchlist", requests[:1], *options[:2], results="fraud")
+    assert (code, rows["1"]["RegistrationStatus"]) == (0, "NEW_REGISTRATION")
+    warning = "the voice matches the enrolled customer 'carlo'"
+    assert f"{rows['1']['GeneratedFraudsterId']}': {warning}" in caplog.text
     assert not cloud.requests
 
 
