@@ -2,12 +2,13 @@
 
 import re
 import socket
-import time
+import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import wires
 from streamd.wire import sip
-from support import HOST
+from support import HOST, eventually
 
 
 class Sbc:
@@ -73,6 +74,19 @@ def media_addresses(answer):
 def send_udp(datagrams, address, udp=None):
     with ExitStack() as stack:
         udp = udp or stack.enter_context(udp_socket())
-        for number, datagram in enumerate(datagrams):
+        for number, datagram in enumerate(datagrams, 1):
             udp.sendto(datagram, address)
-            time.sleep(0.02 if number % 20 == 0 else 0)
+            if number % 100 == 0:  # fewer than the smallest usual buffer holds
+                wait_until_read("udp", address)
+
+
+def wait_until_read(protocol, address):
+    """Until the kernel holds nothing more for the sockets at this address."""
+    host = int.from_bytes(socket.inet_aton(address[0]), sys.byteorder)
+
+    def is_read():
+        rows = map(str.split, Path("/proc/net", protocol).read_text().splitlines())
+        queues = (row[4] for row in rows if row[1] == f"{host:08X}:{address[1]:04X}")
+        return all(queue.endswith(":00000000") for queue in queues)
+
+    eventually(is_read)

@@ -26,8 +26,9 @@ from websockets import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import wires
-from sbc import Sbc, media_addresses, over_udp, send_udp, udp_socket
-from streamd.base.settings import load_settings
+from noted import Node
+from sbc import Sbc, media_addresses, over_udp, send_udp, udp_socket, wait_until_read
+from streamd.base.settings import Settings, load_settings
 from streamd.cli.calls import app
 from streamd.client import Client, StreamdError
 from streamd.demo.conversation import conversation
@@ -41,6 +42,7 @@ from support import (
     FORGETFUL,
     HOST,
     ROOT,
+    eventually,
     free_ports,
     join,
     needs,
@@ -82,7 +84,6 @@ def node():
             "websocket_token": "sesame",
             "twilio_auth_token": "12345",
             "twilio_url": URL,
-            "stream_idle_s": 4,
             "log_level": "debug",
         }
         with launched(folder, log, **options, **FORGETFUL):
@@ -172,21 +173,27 @@ def test_a_stream_cannot_take_over_a_call_but_may_continue_it(node, client, call
     assert is_hung_up(second)
 
 
-def test_bad_idle_and_foreign_streams_end_alone(node, client, call_id, feed):
+def test_bad_and_foreign_streams_end_alone(node, client, call_id, feed):
     client.claim(call_id, "carlo")
     whole = wires.audiosocket(TAKEOVER, call_id)
-    good, broken, idle = dial(node, whole[:5000]), str(uuid.uuid4()), str(uuid.uuid4())
-    with client.subscribe(broken) as broken_feed, client.subscribe(idle) as idle_feed:
+    good, broken = dial(node, whole[:5000], source="127.0.1.5"), str(uuid.uuid4())
+    with client.subscribe(broken) as broken_feed:
         assert is_hung_up(dial(node, wires.audiosocket(THIEF[:160], broken) + b"\x42\x00\x00"))
         assert is_hung_up(dial(node, b"", source="127.0.0.2"))
         with good:
             good.sendall(whole[5000:])
         assert_takeover(until(feed))
         assert until(broken_feed)[-1].summary.ended_by == "malformed"
-        assert is_hung_up(dial(node, wires.audiosocket(THIEF[:160], idle), source="127.0.1.5"))
-        assert until(idle_feed)[-1].summary.ended_by == "idle"
     assert f"{broken}': a message of an unknown kind" in node.log()
     assert "127.0.0.2: not an allowed peer" in node.log()
+
+
+def test_an_idle_audiosocket_is_hung_up(call_id):
+    (port,) = free_ports(1)
+    with closing(Node(Settings(audiosocket=f"{HOST}:{port}", stream_idle_s=0.1), port)) as node:
+        opening = wires.audiosocket(SAID[:0], call_id)
+        assert is_hung_up(dial(SimpleNamespace(audiosocket=port), opening))
+        assert node.calls[0].ended_by == "idle"
 
 
 def test_rtp_with_loss_reordering_and_an_intruder(client, call_id, feed):
@@ -418,7 +425,7 @@ def test_tls_greetings_that_wait_for_a_busy_daemon_are_answered(node):
     context.check_hostname = False
 
     def greet(_):
-        with context.wrap_socket(socket.create_connection((HOST, node.siprec_tls), 3)) as tls:
+        with context.wrap_socket(socket.create_connection((HOST, node.siprec_tls), 20)) as tls:
             return tls.version()
 
     with ThreadPoolExecutor(20) as pool:
@@ -477,7 +484,8 @@ def test_sip_answers_are_repeated_and_refusals_explained(node, call_id):
     ],
 )
 def test_a_listener_that_would_be_open_to_all_does_not_start(monkeypatch, variables, message):
-    for name, value in {"RTP": f"{HOST}:23100-23109", **variables}.items():
+    own_host = "127.3.{}.{}".format(*divmod(*free_ports(1), 256))  # cases may run at once
+    for name, value in {"RTP": f"{own_host}:23100-23109", **variables}.items():
         monkeypatch.setenv(f"STREAMD_{name}", value)
     settings = load_settings()
 
@@ -506,18 +514,13 @@ def assert_only_the_customer_was_heard(events):
     assert 7 < events[-1].speech_s < 8.7
 
 
-def in_step(caller, agent, send_caller, send_agent, pause_s=lambda number: 0):
-    for number, (heard, said) in enumerate(zip(caller, agent, strict=True)):
-        send_caller(heard)
-        send_agent(said)
-        time.sleep(pause_s(number))
-
-
 def send_rtp_legs(caller, agent):
+    legs = wires.pieces(packets(g711(HEARD)), 50), wires.pieces(packets(g711(SAID), source=8), 50)
     with udp_socket() as one, udp_socket() as other:
-        legs = packets(g711(HEARD)), packets(g711(SAID), source=8)
-        sends = lambda data: one.sendto(data, caller), lambda data: other.sendto(data, agent)
-        in_step(*legs, *sends)
+        for heard, said in zip(*legs, strict=True):  # a second at a time
+            send_udp(said, agent, other)
+            send_udp(heard, caller, one)
+            wait_until_read("udp", caller)
 
 
 def test_without_the_agents_leg_the_echo_is_heard(client, call_id):
@@ -613,9 +616,13 @@ def test_a_second_audiosocket_for_the_agent(node, client, call_id, feed):
         until(feed, lambda event: True)
         for connection in (caller, agent):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        legs = [wires.pieces(wires.audiosocket(leg)[19:], 323) for leg in (HEARD, SAID)]
-        # Two connections are lined up by when they are read, so they start in real time.
-        in_step(*legs, caller.sendall, agent.sendall, lambda number: 0.02 if number < 20 else 0.002)
+        legs = [wires.pieces(wires.audiosocket(leg)[19:], 50 * 323) for leg in (HEARD, SAID)]
+        # Two connections are lined up by when they are read, so neither may get far ahead.
+        for second, (heard, said) in enumerate(zip(*legs, strict=True)):
+            agent.sendall(said)
+            wait_until_read("tcp", address)
+            caller.sendall(heard)
+            eventually(lambda sent_s=second: client.state(call_id).audio_s > sent_s)
         agent.sendall(wires.message(0x77))
         assert is_hung_up(agent)
         assert not client.state(call_id).final

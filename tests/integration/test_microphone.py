@@ -4,19 +4,27 @@ import os
 import pty
 import subprocess
 import sys
-from contextlib import suppress
+import time
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
 import soundfile
 import soxr
+from typer.testing import CliRunner
 
+from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
+from streamd.cli import app
 from streamd.demo.display import Meter
 from streamd.speakers.local import Local
-from support import eventually, join, needs, silence, streamd, voice
+from support import eventually, join, needs, silence, voice
 
 TALK = join(voice("allison-enrol", 0, 25), voice("allison-call", 36, 46), voice("carlo", 20, 28))
+
+
+def mic(*options):
+    return CliRunner().invoke(app, ["mic", *options], catch_exceptions=False).stdout
 
 
 @pytest.fixture
@@ -37,39 +45,48 @@ def test_a_visit_through_a_pulseaudio_microphone(pyaudio, home, monkeypatch):
     }
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
-    soundfile.write(home / "talk.wav", soxr.resample(TALK, 8000, 48000), 48000)
     server = ["pulseaudio", "-n", "--daemonize=no", "--exit-idle-time=-1"]
     server += ["-L", f"module-native-protocol-unix socket={home}/pulse.sock auth-anonymous=1"]
     server += ["-L", "module-null-sink sink_name=mic rate=48000 channels=1 norewinds=1"]
-    screen, terminal = pty.openpty()
-    with subprocess.Popen(server, stderr=subprocess.DEVNULL) as pulse:
-        try:
-            eventually(
-                lambda: not subprocess.run(["pactl", "info"], capture_output=True).returncode
+    descriptor, terminal = pty.openpty()
+
+    def talk_until(words, pcm):
+        soundfile.write(home / "talk.wav", soxr.resample(pcm, 8000, 48000), 48000)
+        with running(["paplay", "-d", "mic", home / "talk.wav"]):
+            return read_until(screen, words)
+
+    with os.fdopen(descriptor, "rb", 0) as screen, running(server, stderr=subprocess.DEVNULL):
+        eventually(lambda: not subprocess.run(["pactl", "info"], capture_output=True).returncode)
+        command = [sys.executable, "-m", "streamd", "mic", "--device", "pulse"]
+        with running(command, stdout=terminal, stderr=terminal) as demo:
+            os.close(terminal)
+            shown = read_until(screen, "silent")
+            shown += talk_until(
+                "take over", join(voice("allison-enrol", 0, 25), voice("allison-call", 36))
             )
-            command = [sys.executable, "-m", "streamd", "mic", "--device", "pulse"]
-            with subprocess.Popen(command, stdout=terminal, stderr=terminal) as demo:
-                os.close(terminal)
-                shown = read_until(screen, "silent")
-                with subprocess.Popen(["paplay", "-d", "mic", home / "talk.wav"]) as player:
-                    shown += read_until(screen, "speaker_changed")
-                    player.kill()
-                demo.send_signal(2)
-                shown += read_until(screen, "rejected for")
-                assert demo.wait(20) == 0
-        finally:
-            pulse.kill()
-            os.close(screen)
+            shown += talk_until("speaker_changed", voice("carlo", 20))
+            demo.send_signal(2)
+            shown += read_until(screen, "rejected for")
+            assert demo.wait(20) == 0
     places = [shown.index(words) for words in ("lighthouse", "level", "accept │", "take over")]
     assert places == sorted(places)
     assert not (home / "voiceprints.db").exists()
 
 
+@contextmanager
+def running(command, **options):
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
 def read_until(screen, words):
-    data = b""
+    data, deadline = b"", time.monotonic() + 200  # the first run compiles kernels
     with suppress(OSError):
-        while words.encode() not in data[-99999:] and len(data) < 20_000_000:
-            data += os.read(screen, 65536)
+        while words.encode() not in data[-99999:] and time.monotonic() < deadline:
+            data += screen.read(65536)
     assert words.encode() in data, data[-2000:].decode(errors="replace")
     return data.decode(errors="replace")
 
@@ -81,11 +98,12 @@ def test_devices_are_listed_and_picked_and_a_voice_is_kept_if_asked(pyaudio, hom
         source = f'file "/dev/null"; infile "{home}/{name}"; format raw'
         devices += f"pcm.{name} {{ type file; slave.pcm null; {source} }}\n"
     (home / ".asoundrc").write_text(devices)
-    assert "talker, 44100 Hz" in streamd("mic", "--list-devices").stdout
-    assert "talker" in streamd("mic", "--device", "other").stderr
-    assert "silent or muted" in streamd("mic", "--device", "muted").stderr
-    result = streamd("mic", "--device", "TALK", "--seconds", 22, "--save", "me")
-    assert 0 < result.stdout.index("accept (match)") < result.stdout.index("speaker_changed")
+    assert "talker, 44100 Hz" in mic("--list-devices")
+    for device, cause in {"other": "talker", "muted": "silent or muted"}.items():
+        with pytest.raises(StreamdError, match=cause):
+            mic("--device", device)
+    shown = mic("--device", "TALK", "--seconds", "22", "--save", "me")
+    assert 0 < shown.index("accept (match)") < shown.index("speaker_changed")
     with Local(Settings()) as local:
         assert local.show("me").speech_s > 18
 

@@ -19,6 +19,8 @@ from streamd.wire.requests import Lease
 from support import HOST, ROOT, eventually, free_ports, needs, refused
 from wires import metadata, offer, only_metadata, partial, parts, session_metadata, stopped
 
+STALL_S = 1.5
+"""Longer than a busy machine leaves a sender waiting, for limits that it must not run into."""
 IDLE = "<recording><datamode>complete</datamode></recording>"
 
 
@@ -87,10 +89,10 @@ def stories(node):
 def is_silent(sbc):
     """Whether no BYE is on its way. The daemon answers in order, so OPTIONS marks the end."""
     sbc.connection.sendall(wires.request("OPTIONS", f"probe-{time.monotonic()}"))
+    has_bye = False
     while "OPTIONS" not in (message := sbc.read()).partition("CSeq")[2][:15]:
-        if message.startswith("BYE"):
-            return False
-    return True
+        has_bye |= message.startswith("BYE")
+    return not has_bye
 
 
 @contextmanager
@@ -121,7 +123,7 @@ def test_a_call_that_we_end_gets_a_bye_until_it_is_answered(node, sbc):
     assert f"From: <sip:srs@127.0.0.1>;tag={sbc.tag}\r\nTo: <sip:sbc@127.0.0.1>;tag=from" in bye
     assert sbc.read_bye() == bye
     sbc.confirm(bye)
-    is_silent(sbc)  # passes over a repeat that crossed the response
+    is_silent(sbc)  # passes over any repeats that crossed the response
     time.sleep(0.25)
     assert is_silent(sbc)
 
@@ -245,8 +247,8 @@ def test_kamailio_passes_on_the_bye_of_a_node(node, stack, tmp_path):
 def test_a_port_that_still_receives_is_not_leased(start, monkeypatch):
     node = start(pairs=1)
     address = node.lease("first")
-    monkeypatch.setattr(ports, "QUIET_S", 0.25)
-    monkeypatch.setattr(ports, "_PATIENCE_S", 0.75)
+    monkeypatch.setattr(ports, "QUIET_S", STALL_S)
+    monkeypatch.setattr(ports, "_PATIENCE_S", STALL_S + 0.3)
     with streaming("A", address):
         eventually(lambda: node.calls[0].story)
         node.end()
@@ -258,7 +260,8 @@ def test_a_port_that_still_receives_is_not_leased(start, monkeypatch):
 def test_a_stream_from_before_a_restart_is_not_given_to_a_new_call(start, monkeypatch):
     before = start(pairs=2)
     address = before.lease("first")
-    monkeypatch.setattr(ports, "QUIET_S", 0.2)
+    monkeypatch.setattr(ports, "QUIET_S", STALL_S)
+    monkeypatch.setattr(ports, "_PATIENCE_S", STALL_S + 0.3)
     with streaming("A", address):
         before.close()
         after = start(rtp=before.settings.rtp)
@@ -312,7 +315,7 @@ def test_a_refresh_does_not_let_in_a_sender_that_was_turned_away(node, sbc, udp,
 
 
 def test_an_rtcp_bye_is_no_sign_of_life(start, udp):
-    node, report = start(stream_idle_s=0.3), b"\x80\xc9\x00\x01" + bytes(4)
+    node, report = start(stream_idle_s=STALL_S), b"\x80\xc9\x00\x01" + bytes(4)
     staying, leaving = node.lease("staying"), node.lease("leaving")
     for address in (staying, leaving):
         send_udp(speech("A"), address, udp)
@@ -544,7 +547,7 @@ def test_the_legs_follow_the_metadata_when_the_streams_change_places(node, sbc, 
 
 
 def test_the_agents_stream_neither_harms_the_call_nor_keeps_it_alive(start, stack, udp):
-    node = start(stream_idle_s=0.5)
+    node = start(stream_idle_s=STALL_S)
     sbc = stack.enter_context(closing(over_udp(node.port, "id")))
     agent, caller = media_addresses(sbc.ask("INVITE", parts()))
     send_udp(speech("A"), caller, udp)

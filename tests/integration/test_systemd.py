@@ -1,7 +1,9 @@
 """The unit, and the daemon under as much of it as can be had without systemd running."""
 
+import hashlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -58,8 +60,19 @@ def confined(user, group, writable, *arguments, **variables):
         "--clear-groups",
     ]
     command += ["--no-new-privs", "--bounding-set=-all", "env", "-i"]
+    variables["PYTHONPATH"] = f"{ROOT}:{ROOT}/pipeline"
     settings = [f"{name}={value}" for name, value in variables.items()]
     return [*map(str, command), *settings, sys.executable, ROOT / "tests/filtered.py", *arguments]
+
+
+def copy_kernels(cache, but):
+    """Compiling all of them again would take half a minute. The folders are named as Numba does."""
+    for kernel in (ROOT / "pipeline").rglob("*.nb[ic]"):
+        if not kernel.name.startswith(but):
+            package = kernel.parent.parent
+            folder = cache / f"{package.name}_{hashlib.sha1(bytes(package)).hexdigest()}"
+            folder.mkdir(exist_ok=True)
+            shutil.copy(kernel, folder)
 
 
 def test_it_runs_confined_and_only_its_group_may_read():
@@ -68,8 +81,9 @@ def test_it_runs_confined_and_only_its_group_may_read():
     if os.getuid():
         pytest.skip("needs root, to act as other users")
     with short_folder() as state, short_folder() as shared, short_folder() as cache:
-        for folder in (state, shared, cache):
-            os.chown(folder, SERVICE, GROUP)
+        copy_kernels(cache, but="gate.")
+        for path in (state, shared, cache, *cache.rglob("*")):
+            os.chown(path, SERVICE, GROUP)
         shared.chmod(0o750)
         variables = {
             "STREAMD_HOME": state,
@@ -83,13 +97,13 @@ def test_it_runs_confined_and_only_its_group_may_read():
         )
         with subprocess.Popen(command) as daemon:
             try:
-                eventually(lambda: Home(state).has_daemon() or daemon.poll() is not None, 120)
+                eventually(lambda: Home(state).has_daemon() or daemon.poll() is not None, 300)
                 with Client(state) as client:
                     client.enroll("allison", voice("allison-enrol").tobytes())
                     client.start("c", "allison")
                     client.send("c", voice("allison-call", 36, 46).tobytes())
                     assert client.end("c").decision == "accept"
-                assert list(Path(cache).rglob("*.nbc"))
+                assert list(Path(cache).rglob("gate.*.nbc"))
 
                 def run(user, group, home, *arguments):
                     command = confined(user, group, (state, shared), *arguments, STREAMD_HOME=home)
