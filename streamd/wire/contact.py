@@ -56,7 +56,7 @@ class Contact:
         self._id, self._start, self._done = contact_id, start_fragment, ""
         # Without a start, the stream's latest fragments may still be the last contact's.
         self._has_begun = self._is_ours = bool(start_fragment) or not contact_id
-        self._is_tagged = self._has_end_tags = False
+        self._has_end_tags = False
         self._splitter, self._caller, self._agent = Splitter(), _Track(), _Track()
 
     @property
@@ -90,10 +90,10 @@ class Contact:
         self._done, is_break = number or self._done, abs(step) > _BREAK_SAMPLES
         if named := tags.get(CONTACT_TAG):
             self._id = self._id or named
-            self._is_ours, self._is_tagged = named == self._id, True
+            self._is_ours = named == self._id
             if self._has_begun and not self._is_ours:
                 yield Closed()
-        elif is_break and self._is_tagged:
+        elif is_break:
             self._is_ours = False  # until a fragment says so again
         if self._is_ours:
             self._has_begun = True

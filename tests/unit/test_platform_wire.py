@@ -235,6 +235,8 @@ def test_a_fragment_that_names_nobody_counts_only_if_it_follows_on():
     events = list(drive_contact(sent, "c"))
     assert kinds(events) == [Sound, Sound, NewSource, Gap, Sound]
     assert events[3] == Gap(8 * 9000)
+    never_named = [fragment(n, ms, RAMP) for n, ms in enumerate(times, 1)]
+    assert kinds(drive_contact(never_named, "c", start_fragment="1")) == [Sound, Sound]
 
 
 def test_a_fragment_with_no_number_is_not_heard_again():
