@@ -10,6 +10,7 @@ from streamd.base.settings import Settings
 from streamd.client import Client
 from streamd.demo.launch import launched
 from streamd.models import SHIPPED, load_profile, read_parts
+from streamd_pipeline.call import warm_up
 from streamd_pipeline.voiceprints.enrolment import enrol, enrolment_speech
 from support import FORGETFUL, short_folder, voice
 
@@ -17,6 +18,15 @@ os.environ |= {"OPENBLAS_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
 gc.set_threshold(200_000)
 settings.register_profile("streamd", deadline=None, derandomize=True, max_examples=25)
 settings.load_profile("streamd")
+
+
+def pytest_sessionstart(session):
+    """Compiles the kernels once, before every worker and daemon would do it at the same time."""
+    if getattr(session.config.option, "numprocesses", 0) and not hasattr(
+        session.config, "workerinput"
+    ):
+        with short_folder() as folder:
+            warm_up(load_profile(Settings(home=str(folder), profile="embedded")))
 
 
 @pytest.hookimpl(wrapper=True)

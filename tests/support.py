@@ -1,16 +1,17 @@
 """Voices, sounds and runners that several test files use."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from http.client import HTTPConnection
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,7 @@ ROOT = Path(__file__).parent.parent
 HOST = "127.0.0.1"
 SPEAKERS = ("allison-call", "june", "carlo", "ivrvoice")
 
+_PORTS = count(10_000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
 FORGETFUL = {"learn": False, "replay_check": False, "most_attempts": 0, "remember_voices_h": 0}
 """Settings for tests that play the same few recordings again and again."""
 
@@ -98,11 +100,12 @@ def short_folder():
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        return [
-            stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1]
-            for _ in range(count)
-        ]
+    """This process's alone, and below the kernel's own range, so that nothing else takes them."""
+    found = []
+    while len(found) < count:
+        with suppress(OSError), socket.create_server((HOST, port := next(_PORTS))):
+            found.append(port)
+    return found
 
 
 def needs(program):
