@@ -129,7 +129,8 @@ class CallMemory:
         if strangers_sum != self._strangers_sum:
             read = partial(groups.strangers, settings=settings, known=self._strangers)
             new, gone = await self._store.read(read)
-            self._workers.update_list(UpdateStrangers, new, gone)
+            if new or gone:
+                self._workers.update_list(UpdateStrangers, new, gone)
             self._strangers, self._strangers_sum = (
                 self._strangers - gone | new.keys(),
                 strangers_sum,

@@ -47,13 +47,12 @@ class _OpenCall:
 class _Listed(Generic[_G]):
     """Voices that every call is held against, made ready for each profile when first needed."""
 
-    def __init__(self, make: Callable[[Profile, Mapping[str, Voiceprint]], _G]) -> None:
+    def __init__(self, make: Callable[[Profile, Mapping[str, Voiceprint], _G | None], _G]) -> None:
         self._make = make
         self._voices: dict[str, Voiceprint] = {}
         self._galleries: dict[str, _G] = {}
 
     def update(self, added: Mapping[str, Packed], removed: Collection[str]) -> None:
-        self._galleries.clear()
         for name in removed:
             self._voices.pop(name, None)
         for name, packed in added.items():
@@ -61,13 +60,22 @@ class _Listed(Generic[_G]):
                 self._voices[name] = unpack_parts(packed)
             except (ValueError, TypeError) as error:
                 log.error("%r is listed, but is not a voiceprint: %s", name, error)
+        outdated, self._galleries = self._galleries, {}  # a failure must not leave them in use
+        self._galleries = {name: self._made(old.profile, old) for name, old in outdated.items()}
+
+    def forget_galleries(self) -> None:
+        """For when the profiles or the settings have changed."""
+        self._galleries.clear()
 
     def gallery(self, profile: Profile) -> _G:
         if profile.name not in self._galleries:
-            models = set(models_of(profile))
-            usable = {k: voice for k, voice in self._voices.items() if voice.keys() >= models}
-            self._galleries[profile.name] = self._make(profile, usable)
+            self._galleries[profile.name] = self._made(profile, None)
         return self._galleries[profile.name]
+
+    def _made(self, profile: Profile, earlier: _G | None) -> _G:
+        models = set(models_of(profile))
+        usable = {name: voice for name, voice in self._voices.items() if voice.keys() >= models}
+        return self._make(profile, usable, earlier)
 
 
 class Scoring:
@@ -75,10 +83,12 @@ class Scoring:
         self._calls: dict[int, _OpenCall] = {}
         self._profiles: dict[str, Profile] = {}
         self._described: list[ProfileInfo] = []
-        self._watched = _Listed(lambda p, voices: Watchlist(p, voices, self._settings.false_alarm))
+        self._watched = _Listed(
+            lambda p, voices, earlier: Watchlist(p, voices, self._settings.false_alarm, earlier)
+        )
         self._agents = _Listed(Gallery)
         self._strangers = _Listed(
-            lambda p, voices: Strangers(p, voices, self._settings.false_alarm)
+            lambda p, voices, earlier: Strangers(p, voices, self._settings.false_alarm, earlier)
         )
 
     def prepared(self, batch: list[Message[Any]]) -> Iterator[Message[Any]]:
@@ -137,7 +147,7 @@ class Scoring:
 
     def _forget_galleries(self) -> None:
         for listed in (self._watched, self._agents, self._strangers):
-            listed.update({}, ())
+            listed.forget_galleries()
 
     def _step(self, step: messages.Step) -> Outcome:
         started, cpu_s, opened = time.perf_counter(), time.thread_time(), self._calls[step.call]

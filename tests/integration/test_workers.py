@@ -89,6 +89,25 @@ def test_an_exception_while_calls_are_heard_together_ends_only_its_own(
     assert (failures, expected.states[-1].decision) == (1, "accept")
 
 
+def test_a_list_that_changes_finds_the_voices_that_it_holds_by_then(scoring, allison, carlo):
+    def hit_after(added, removed):
+        packed = {name: {m: pack_part(p) for m, p in own.items()} for name, own in added.items()}
+        batch = [
+            messages.UpdateWatchlist(packed, removed),
+            messages.OpenCall(0, "embedded", Alarms()),
+        ]
+        push = messages.Step(0, messages.Push(CUSTOMER.tobytes()))
+        return run(scoring, [*batch, push])[-1].states[-1].alarms.watchlist_hit
+
+    assert hit_after({"a": carlo, "b": carlo}, []) is None
+    assert hit_after({"c": allison}, []) == "c"
+    assert hit_after({}, ["a"]) == "c"
+    assert hit_after({"c": carlo}, []) is None
+    assert hit_after({"d": allison}, ["b", "c"]) == "d"
+    assert hit_after({}, ["d"]) is None
+    assert hit_after({"e": allison}, []) == "e"
+
+
 def test_a_stopped_enrolling_worker_is_replaced():
     async def scenario():
         workers = Workers(Settings(workers=1))

@@ -73,10 +73,12 @@ def threshold(profile: Profile, share: float, voices: int) -> float:
 class Gallery:
     """Voiceprints in memory. Immutable, and shared by the calls of one profile."""
 
-    def __init__(self, profile: Profile, voices: Mapping[str, Voiceprint]) -> None:
+    def __init__(
+        self, profile: Profile, voices: Mapping[str, Voiceprint], earlier: "Gallery | None" = None
+    ) -> None:
+        """The work on an `earlier` gallery of the same profile is not done again."""
         self.profile, self._voices = profile, list(voices.items())
-        scorer = profile.best
-        self._directions = scorer.directions([v[scorer.fingerprint] for v in voices.values()])
+        self._directions: Floats = self._directions_of(list(voices.values()), earlier)
         by_name = dict(voices)
         # The same few voices are the nearest to most callers.
         self._claim = lru_cache(_READY_CLAIMS)(lambda name, at: at.claim(by_name[name]))
@@ -102,3 +104,14 @@ class Gallery:
         """The log-likelihood ratio that the probe is one of these voices, whichever."""
         match = self.nearest(probe, but=but)[1]
         return match.llr - math.log(len(self)) if match.nats > -math.inf else -math.inf
+
+    def _directions_of(self, voices: Sequence[Voiceprint], earlier: "Gallery | None") -> Floats:
+        scorer, known = self.profile.best, earlier._voices if earlier else []
+        rows = {id(voice): row for row, (_, voice) in enumerate(known)}
+        new = [voice for voice in voices if id(voice) not in rows]
+        directions = scorer.directions([voice[scorer.fingerprint] for voice in new])
+        if not earlier:
+            return directions
+        rows |= {id(voice): row for row, voice in enumerate(new, len(known))}
+        both = np.concatenate([earlier._directions, directions]) if new else earlier._directions
+        return both[[rows[id(voice)] for voice in voices]]

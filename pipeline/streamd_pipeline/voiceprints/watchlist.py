@@ -20,10 +20,11 @@ class Watchlist(Gallery):
         profile: Profile,
         voices: Mapping[str, Voiceprint],
         false_alarm: float,
+        earlier: Gallery | None = None,
         is_the_sites: bool = True,
     ) -> None:
         """`is_the_sites` for the list that the profile's site was measured against."""
-        super().__init__(profile, voices)
+        super().__init__(profile, voices, earlier)
         self.threshold = threshold(profile, false_alarm, len(voices))
         if is_the_sites and profile.site.watchlist_nats is not None:
             least = threshold(profile, false_alarm, 1)
