@@ -49,9 +49,7 @@ class Observer(Protocol):
 
     def digested(self, call: "LiveCall", digest: Digest) -> None: ...
 
-    def worked(
-        self, call: "LiveCall", audio_s: float, outcome: Outcome, waited_s: float
-    ) -> None: ...
+    def worked(self, call: "LiveCall", audio_s: float, busy_s: float, waited_s: float) -> None: ...
 
 
 @dataclass(slots=True)
@@ -418,7 +416,7 @@ class LiveCall:
         if isinstance(outcome, StreamdError):
             return self.fail(outcome)
         waited_s = time.monotonic() - step.since
-        self._observer.worked(self, step.audio_bytes / BYTES_PER_S, outcome, waited_s)
+        self._observer.worked(self, step.audio_bytes / BYTES_PER_S, outcome.busy_s, waited_s)
         late = waited_s > self.latest.valid_for_s
         if outcome.digest:
             self._observer.digested(self, outcome.digest)

@@ -38,8 +38,9 @@ class Load:
         self._workers, self._cores = workers, cores
         self._costs: dict[str, _Cost] = {}
         self._main, self._cpu_s = self._cost("main"), time.process_time()
-        self._busy_s = self._running_s = 1.0
-        """How long the workers have lately taken, and for how much of that they had a core."""
+        self._turnaround, self._ticked = _Cost(0), time.monotonic()
+        """The workers' time by the clock, which grows when other processes take their cores."""
+        self._costs["turnaround"] = self._turnaround
         self.calls: Counter[str] = Counter()
         """By profile."""
 
@@ -47,9 +48,8 @@ class Load:
     def share(self) -> float:
         scoring = sum(count * self._cost(name).per_s for name, count in self.calls.items())
         main = self.calls.total() * self._main.per_s
-        # A worker's time includes its waits for the main process, which must not count twice.
-        running = scoring * min(1, self._running_s / self._busy_s)
-        return max(scoring / self._workers, (running + main) / self._cores, main)
+        occupied = max(scoring, self.calls.total() * self._turnaround.per_s)
+        return max(occupied / self._workers, (scoring + main) / self._cores, main)
 
     @property
     def is_hurried(self) -> bool:
@@ -71,21 +71,22 @@ class Load:
         self.calls[profile] += 1
         self._cost(profile).starts += 1
         self._main.starts += 1
+        self._turnaround.starts += 1
 
-    def note(self, profile: str, busy_s: float, audio_s: float, paused_s: float = 0) -> None:
-        """For `paused_s` of the `busy_s`, the worker's core was another process's."""
-        self._busy_s += busy_s
-        self._running_s += busy_s - paused_s
+    def note(self, profile: str, busy_s: float, audio_s: float) -> None:
         cost = self._cost(profile)
         cost.busy_s += busy_s
         cost.audio_s += audio_s
         self._main.audio_s += audio_s
+        self._turnaround.audio_s += audio_s
 
-    def tick(self) -> None:
+    def tick(self, occupied_s: float) -> None:
+        """`occupied_s` is how long the workers, together, have had work since the last tick."""
+        before, self._ticked = self._ticked, time.monotonic()
+        # A new worker's figure includes the loading of its models.
+        self._turnaround.busy_s += min(occupied_s, self._workers * (self._ticked - before))
         before, self._cpu_s = self._cpu_s, time.process_time()
         self._main.busy_s += self._cpu_s - before
-        self._busy_s = self._busy_s * _KEPT_EACH_TICK + 1e-6
-        self._running_s = self._running_s * _KEPT_EACH_TICK + 1e-6
         for cost in self._costs.values():
             cost.busy_s *= _KEPT_EACH_TICK
             cost.audio_s *= _KEPT_EACH_TICK

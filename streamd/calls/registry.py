@@ -26,7 +26,6 @@ from streamd.store.person import Person
 from streamd.store.rights import AuditEvent, is_tag
 from streamd.wire.events import DecisionEvent
 from streamd.wire.reporter import Reporter
-from streamd.worker.messages import Outcome
 from streamd_pipeline.decision.history import Digest
 from streamd_pipeline.decision.risks import OWN_RISKS
 from streamd_pipeline.decision.state import Alarms, Reason, State
@@ -204,7 +203,7 @@ class Calls:
 
     def tick(self) -> None:
         now, longest_s = time.monotonic(), self.settings.max_call_s
-        self.load.tick()
+        self.load.tick(sum(worker.take_occupied_s() for worker in self._workers.ready))
         self.is_hurried = self.settings.step_down and self.load.is_hurried
         for live in self.live.values():
             if live.ended_by:
@@ -243,8 +242,8 @@ class Calls:
         self._feed.publish(event)
         self.metrics.decided(event)
 
-    def worked(self, call: LiveCall, audio_s: float, outcome: Outcome, waited_s: float) -> None:
-        self.load.note(call.profile.name, outcome.busy_s, audio_s, outcome.paused_s)
+    def worked(self, call: LiveCall, audio_s: float, busy_s: float, waited_s: float) -> None:
+        self.load.note(call.profile.name, busy_s, audio_s)
         if audio_s:
             self.metrics.latency.observe(waited_s)
 

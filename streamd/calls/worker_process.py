@@ -6,6 +6,7 @@ import pickle
 import socket
 import subprocess
 import sys
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Literal
@@ -41,6 +42,7 @@ class WorkerProcess(asyncio.Protocol):
         self._outgoing: list[Message[Any]] = []
         self._incoming = bytearray()
         self._waiting: deque[Callable[[Any], object] | None] = deque()
+        self._occupied_s = self._occupied_since = 0.0
         self.is_alive = True
         self.silent_s = 0.0
         """Since its last heartbeat or answer."""
@@ -58,6 +60,8 @@ class WorkerProcess(asyncio.Protocol):
             return
         if not self._outgoing:
             self._loop.call_soon(self._flush)
+        if not self._waiting:
+            self._occupied_since = time.monotonic()
         self._outgoing.append(message)
         self._waiting.append(on_answer)
 
@@ -73,6 +77,12 @@ class WorkerProcess(asyncio.Protocol):
         self.silent_s += seconds
         self.unanswered_s += seconds if self._waiting else 0
 
+    def take_occupied_s(self) -> float:
+        """For how long it has owed an answer, since this was last asked."""
+        self._count_occupied()
+        taken, self._occupied_s = self._occupied_s, 0
+        return taken
+
     def stop(self) -> None:
         self._on_death = lambda _: None
         self.process.kill()
@@ -83,6 +93,7 @@ class WorkerProcess(asyncio.Protocol):
         self._flush()
 
     def data_received(self, data: bytes) -> None:
+        self._count_occupied()
         buffer, self.silent_s = self._incoming, 0
         buffer += data
         while len(buffer) >= (end := LENGTH_BYTES + int.from_bytes(buffer[:LENGTH_BYTES])):
@@ -101,6 +112,10 @@ class WorkerProcess(asyncio.Protocol):
         for on_answer in filter(None, self._waiting):
             self._loop.call_soon(on_answer, StreamdError(_LOST, "internal"))
         self._loop.call_soon(lambda: self._on_death(self))
+
+    def _count_occupied(self) -> None:
+        before, self._occupied_since = self._occupied_since, time.monotonic()
+        self._occupied_s += self._occupied_since - before if self._waiting else 0
 
     def _flush(self) -> None:
         if self._transport and self._outgoing and not self._transport.is_closing():

@@ -42,8 +42,7 @@ class Outcome(NamedTuple):
     speech: bytes
     """The speech that the step heard, if that was asked for."""
     busy_s: float
-    paused_s: float = 0
-    """For this part of `busy_s`, another process had the worker's core."""
+    """Of processor time."""
     digest: Digest | None = None
     """After `Finish` and `SumUp`, if the call is judged against a voiceprint."""
 

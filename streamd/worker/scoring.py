@@ -41,7 +41,6 @@ class _OpenCall:
     """What `Call.extract_together` made of the audio of the call's next step."""
     listened_s: float = 0
     """This call's share of the time that took."""
-    listened_cpu_s: float = 0
 
 
 class _Listed(Generic[_G]):
@@ -150,7 +149,7 @@ class Scoring:
             listed.forget_galleries()
 
     def _step(self, step: messages.Step) -> Outcome:
-        started, cpu_s, opened = time.perf_counter(), time.thread_time(), self._calls[step.call]
+        started, opened = time.thread_time(), self._calls[step.call]
         call, listened, opened.listened = opened.call, opened.listened, None
         if isinstance(listened, Exception):
             del self._calls[step.call]  # it has lost audio, so it must never be judged again
@@ -175,27 +174,24 @@ class Scoring:
             states += _apply(call, step.action)
         else:
             states += call.hear_all(listened)
-            started, cpu_s = started - opened.listened_s, cpu_s - opened.listened_cpu_s
+            started -= opened.listened_s
         digest = (
             call.digest() if isinstance(step.action, messages.Finish | messages.SumUp) else None
         )
-        busy_s, cpu_s = time.perf_counter() - started, time.thread_time() - cpu_s
-        return Outcome(states, b"".join(speech), busy_s, busy_s - cpu_s, digest)
+        return Outcome(states, b"".join(speech), time.thread_time() - started, digest)
 
     def _listen(self, audio: Mapping[int, messages.Push]) -> None:
         if not (calls := [self._calls[number] for number in audio]):
             return
-        started, cpu_s = time.perf_counter(), time.thread_time()
+        started = time.thread_time()
         pushes = {self._calls[number].call: push for number, push in audio.items()}
         results = Call.extract_together(
             {call: from_bytes(push.pcm) for call, push in pushes.items()},
             {call: from_bytes(push.agent) for call, push in pushes.items() if push.agent},
         )
-        each_s = (time.perf_counter() - started) / len(calls)
-        cpu_s = (time.thread_time() - cpu_s) / len(calls)
+        each_s = (time.thread_time() - started) / len(calls)
         for opened in calls:
-            opened.listened = results[opened.call]
-            opened.listened_s, opened.listened_cpu_s = each_s, cpu_s
+            opened.listened, opened.listened_s = results[opened.call], each_s
 
 
 def _apply(call: Call, action: messages.Action) -> list[State]:

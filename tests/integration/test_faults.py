@@ -206,15 +206,19 @@ def test_calls_step_down_under_load_and_back_up():
     assert load.choose(ladder[:1]).name == "gmm-reference"
 
 
-def test_calls_are_hurried_before_any_is_refused_and_waits_for_a_core_count_once():
-    load, profile = Load(workers=1, cores=1), ProfileInfo("accurate", "", [])
-    load.note(profile.name, busy_s=2000, audio_s=1e6, paused_s=1000)
-    load._main.busy_s = 1000
+@pytest.mark.parametrize(("occupied_s", "limits"), [(0, (375, 425)), (5000, (150, 170))])
+def test_calls_are_hurried_and_then_refused_and_sooner_if_workers_wait_for_a_core(
+    occupied_s, limits
+):
+    load, profile = Load(workers=1, cores=2), ProfileInfo("accurate", "", [])
+    load.note(profile.name, busy_s=2000, audio_s=1e6)
+    load._ticked -= occupied_s
+    load.tick(occupied_s)
     hurried = []
     while load.choose([profile]):
         hurried.append(load.is_hurried)
         load.calls[profile.name] += 1
-    assert (hurried.index(True), len(hurried)) == pytest.approx((375, 425), abs=2)
+    assert (hurried.index(True), len(hurried)) == pytest.approx(limits, abs=2)
 
 
 def test_a_burst_of_starts_is_neither_taken_for_dear_audio_nor_for_free_calls():
