@@ -39,7 +39,7 @@ def fill_store(
         conditions = {CONDITIONS: pack_part(callers[0][CONDITIONS])}
         for number in range(max(SPEAKERS, MOST_SPEAKERS + calls)):
             voices.add(t, Kind.SPEAKER, f"speaker-{number}", conditions, None, speech_s=30)
-        stored = voices.sample(t, Kind.SPEAKER, CONDITIONS)
+        stored = voices.sample(t, Kind.SPEAKER, [CONDITIONS])
         for row in stored[:-calls]:
             _set_parts(t, row, packed(next(others)))
         for row in stored[-calls:]:
