@@ -29,10 +29,10 @@ _CALL_NATS = 1.5
 """At most, a long call's many looks reach this much higher than the tail of pairs says."""
 _SMALL_NETWORK_PAIRS = 2.5
 """Where it is the best scorer, this many times as many pairs as calls pass a threshold."""
-_SPREAD_SHARE = 0.25
-"""The cohort spreads a call's ratios further out than a pair's, by this share of the offset.
+_SPREAD_SHARE, _SMALL_SPREAD_SHARE = 0.25, 0.4
+"""The cohort moves the tail of whole calls outwards, by this share of the offset.
 
-That holds against the claim, and where the small network is the best scorer also for it.
+That holds against the claim. Where the small network is the best scorer, it holds both ways.
 """
 _DOUBT_NATS = 7.0
 """Twice the deviation of that tail from one site to another, times the root of their speakers."""
@@ -51,7 +51,8 @@ def measured(profile: Profile, speakers: Sequence[Voiceprint]) -> Site:
         for each in (Site(), site)
     )
     offset_nats = float(before.mean() - after.mean())
-    is_small, spread_nats = isinstance(profile.best, SmallNetwork), _SPREAD_SHARE * abs(offset_nats)
+    is_small = isinstance(profile.best, SmallNetwork)
+    spread_nats = abs(offset_nats) * (_SMALL_SPREAD_SHARE if is_small else _SPREAD_SHARE)
     excess = _SMALL_NETWORK_PAIRS if is_small else 1
     found = _extrapolated(after, excess * _SHARE * _SAME_SEX * count) + offset_nats
     # The profile's threshold moves only as far as the site's speakers show it to be wrong.
