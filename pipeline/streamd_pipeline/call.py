@@ -69,13 +69,14 @@ class Call:
         # With the ratio, a locked account's voiceprint could still be probed.
         is_hidden = self._fraud.replays.is_found or self._fraud.attempts.are_too_many
         is_hidden |= self._fraud.is_exhausted
+        llr = judge.evidence.llr if judge.evidence else self._weigher.unjudged_llr
         fault = self._fault if reason is Reason.UNUSABLE_AUDIO else None
         return State(
             audio_s=seconds(self._samples),
             speech_s=seconds(min(self._speech_samples, self._samples)),
             decision=decision,
             reason=reason,
-            llr=judge.evidence.llr if judge.evidence and not is_hidden else 0.0,
+            llr=0.0 if is_hidden else llr,
             false_accept=self._policy.false_accept,
             alarms=Alarms(
                 self._ever_rejected,

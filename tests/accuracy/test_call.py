@@ -217,3 +217,8 @@ def test_one_call_cannot_try_voices_without_end(profile, allison):
     assert {(state.reason, state.llr) for state in call.push(CUSTOMER)} == {
         ("too_many_attempts", 0)
     }
+
+
+def test_a_call_that_ends_before_its_faint_voice_has_the_phone_still_has_a_ratio(profile, allison):
+    last = states(profile, allison, CUSTOMER[:24000] // 24)[-1]
+    assert (last.decision, last.reason) == ("undecided", "not_enough_speech") and last.llr > 0

@@ -44,6 +44,8 @@ class Weigher:
         self._own_agents: frozenset[str] = frozenset()
         self._scores: dict[Voice, _Score] = {}
         self._anchors: dict[tuple[Voice, float], Anchor] = {}
+        self.unjudged_llr = 0.0
+        """Of the only voice, if the call ended while it might be echo. It decides nothing."""
         self.earlier_looks = 0.0
         """Those of earlier claims, of voices since forgotten, and of the call's earlier streams."""
         self.is_hurried = False
@@ -91,6 +93,10 @@ class Weigher:
     def finish(self) -> None:
         if self.floor.caller:
             self._weigh(self.floor.caller, is_last=True)
+        elif (voice := self.floor.speaking) and voice.agent_nats < 0:
+            self._weigh(voice, is_last=True)
+            if voice in self._scores and voice.agent_nats < 0:
+                self.unjudged_llr = self._scores[voice].llr
 
     def is_left_alone(self, voice: Voice) -> bool:
         """Whether the large network has no time for a voice, since it is past doubt."""
