@@ -4,6 +4,7 @@ import math
 
 from streamd_pipeline.scoring.speech import Sums
 from streamd_pipeline.tuning import Tuning
+from streamd_pipeline.units import BLOCK_S
 from streamd_pipeline.voices.tracker import Tracker
 from streamd_pipeline.voices.voice import Voice
 
@@ -39,6 +40,8 @@ class Floor:
         tracker, doubt_nats = self._tracker, self._tuning.doubt_nats
         if not tracker.voices:
             return
+        if self._is_only_echo:
+            self._expect_caller()
         voice = tracker.voices[-1]
         if voice is not self.speaking:
             if (
@@ -51,13 +54,44 @@ class Floor:
             self._spoken_before_s = voice.spoken_s - sum(entry.block.seconds for entry in run)
             if voice is not self.caller:
                 voice.since_s, voice.echo_nats = run[-1].start_s, math.inf
-        if voice.echo_nats > doubt_nats:  # once it is past doubt, a voice keeps the phone
-            voice.echo_nats = self._echo_nats(voice, self._with_the_phone(tracker.voices[:-1]))
+        self._weigh_echo(voice)
         self.caller = self._with_the_phone(tracker.voices)
         is_aside = max(voice.echo_nats, voice.agent_nats) >= -doubt_nats
         self._has_rival = voice is not self.caller and not is_aside
         if tracker.change.nats < doubt_nats and not tracker.is_broken:
             self._unrecognised.discard(voice)
+
+    @property
+    def _is_only_echo(self) -> bool:
+        """Whether nobody has the phone, and the voice that is speaking may be echo."""
+        voice = self.speaking
+        return bool(voice and not self.caller and voice.echo_nats > self._tuning.doubt_nats)
+
+    def _expect_caller(self) -> None:
+        """After a greeting's echo, a new voice is due within an agent's turn.
+
+        At the usual odds of a change, the caller's first words would join the echo's voice, and
+        would win it the phone.
+        """
+        entry, tuning = self._tracker.entries[-1], self._tuning
+        due_nats = math.log(BLOCK_S / tuning.turn_s)
+        entry.change_nats = max(entry.change_nats, due_nats)
+
+    def _weigh_echo(self, voice: Voice) -> None:
+        """Once it is past doubt, a voice keeps the phone.
+
+        But a block or two of a greeting's echo can sound like a caller, so for the length of an
+        agent's turn the first voice loses the phone again if it turns out clearly to be echo.
+        """
+        tuning, earlier = self._tuning, self._with_the_phone(self._tracker.voices[:-1])
+        is_new = voice.echo_nats == math.inf
+        if self._is_only_echo and not is_new and self._tracker.change.nats > tuning.doubt_nats:
+            return  # the latest blocks may be the caller's, and must not win echo the phone
+        if voice.echo_nats > tuning.doubt_nats:
+            voice.echo_nats = self._echo_nats(voice, earlier)
+        elif not earlier and voice.spoken_s < tuning.turn_s:
+            nats = self._echo_nats(voice, None)
+            voice.echo_nats = nats if nats > -tuning.doubt_nats else voice.echo_nats
 
     def _echo_nats(self, voice: Voice, caller: Voice | None) -> float:
         """The log odds that a voice is echo, from how faint it is and how long it has gone on."""
