@@ -80,6 +80,13 @@ def test_an_unknown_agent_is_never_taken_however_the_talk_is_shared(profile, cus
         taken(profile, pcm)
 
 
+def test_a_few_words_among_an_unknown_agents_are_a_second_voice(profile):
+    agent = voice("allison-call")
+    words = at_level_of(agent, voice("ivrvoice", 20, 21.8), 0)
+    with pytest.raises(TwoVoices):
+        taken(profile, conversation(words, agent[: 25 * SAMPLE_RATE], turns=3)[0])
+
+
 def test_a_known_agent_alone_is_refused_by_name(profile, carlo):
     with pytest.raises(AgentVoice, match="'carlo'"):
         taken(profile, CARLO, agents={"carlo": carlo})

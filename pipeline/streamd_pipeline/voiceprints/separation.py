@@ -9,19 +9,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamd_pipeline.evidence.gallery import Gallery, Probe, threshold
+from streamd_pipeline.frontend.alignment import follow_and_keep, no_paths
+from streamd_pipeline.frontend.fingerprint import BYTES
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.claim import Voiceprint
 from streamd_pipeline.scoring.speech import SpeechBlock, Sums
 from streamd_pipeline.units import CHUNK_BLOCKS, Floats
 from streamd_pipeline.voiceprints.enrolment import voiceprint_of
-from streamd_pipeline.voiceprints.turns import Labels, group, likenesses
+from streamd_pipeline.voiceprints.turns import Labels, group, likenesses, oddest_blocks
+from streamd_pipeline.voices.tracker import closer_inputs
 
 _COMPARED_BLOCKS = 4 * CHUNK_BLOCKS
 _OVERLAP_BLOCKS = 2
 _FALSE_MATCHES = 0.01
 _NOBODY = -1
-_REPLAYED_SHARE = 0.4
-"""Of the usual squared distance from one block to the next."""
+_REPLY_BLOCKS = 3
+"""About as many as a short reply or two fill."""
+_CLOSER_EXCESS_NATS = 3.0
+"""How much more a closer look makes of one person's odd moments than the quick comparison does."""
 
 
 class RecordedVoice:
@@ -54,12 +59,15 @@ def voices_of(
     """The one that says most comes first."""
     if not speech:
         return []
-    rows = np.array([profile.comparer.row(block) for block in speech])
-    is_new = ~_is_replayed(rows)
-    new, rows = _picked(speech, is_new), rows[is_new]
+    new = _without_replays(speech)
+    rows = np.array([profile.comparer.row(block) for block in new])
     # People who converse change turns far more often than a phone changes hands.
     labels = group(profile.comparer, rows, profile.tuning.change_nats / 2)
     labels = _by_person(profile, new, rows, labels, agents)
+    if np.count_nonzero(labels) < _REPLY_BLOCKS and len(new) > 4 * _REPLY_BLOCKS:
+        # Someone who says only a word here and there fills no group, so try the oddest blocks.
+        odd = _by_person(profile, new, rows, oddest_blocks(profile.comparer, rows, _REPLY_BLOCKS))
+        labels = odd if odd.any() else labels
     if not labels.any():
         return [RecordedVoice(profile, speech, speech)]
     is_clean = ~_is_shared(profile, rows, labels)
@@ -75,17 +83,14 @@ def _picked(speech: Sequence[SpeechBlock], is_picked: NDArray[np.bool_]) -> list
     return list(compress(speech, is_picked))
 
 
-def _is_replayed(rows: Floats) -> NDArray[np.bool_]:
-    """Blocks that were all but heard before, however long ago, as a hold message's are.
+def _without_replays(speech: Sequence[SpeechBlock]) -> list[SpeechBlock]:
+    """Leaves out what was heard before, as a hold message is, even too long ago for `is_repeat`.
 
     Counted each time, an odd syllable in such a message would add up to a voice of its own.
     """
-    traits = rows[:, 2:] / rows[:, :1]
-    squares = np.square(traits).sum(1)
-    gaps = squares[:, None] + squares - 2 * traits @ traits.T
-    usual = np.median(gaps.diagonal(1)) if len(rows) > 1 else 0
-    is_replayed: NDArray[np.bool_] = np.tril(gaps < _REPLAYED_SHARE * usual, -1).any(1)
-    return is_replayed
+    history = np.zeros((BYTES, sum(len(block.marks) for block in speech)), np.uint8)
+    paths = no_paths(history)
+    return [block for block in speech if not follow_and_keep(block.marks, history, paths)]
 
 
 def _by_person(
@@ -93,7 +98,7 @@ def _by_person(
     speech: Sequence[SpeechBlock],
     rows: Floats,
     labels: Labels,
-    agents: Gallery | None,
+    agents: Gallery | None = None,
 ) -> Labels:
     """Joins each group to the larger one that sounds most like it, unless that is someone else.
 
@@ -135,10 +140,17 @@ def _is_one_person(
     settles it: a change of line misleads the quick comparison.
     """
     llr, tuning = voice.llr(other), profile.tuning
-    scatter_nats = -tuning.change_nats * turns / len(voice.speech)
+    if llr > threshold(profile, _FALSE_MATCHES, 1):
+        return True
+    nats = quick_nats + tuning.change_nats * turns / len(voice.speech)
+    # All scorers together do better on a brief voice, unless a far different level misleads them.
+    if profile.closer_look and abs(voice.sums.peak_db - other.sums.peak_db) < tuning.echo_db:
+        inputs = closer_inputs(profile.scorers, other.probe.sums, voice.probe.sums, quick_nats)
+        if (closer_nats := profile.closer_look.llr(inputs)) < tuning.sure_nats:
+            return True
+        nats = max(nats, closer_nats - _CLOSER_EXCESS_NATS)
     choice_nats = math.log(max(1, other.sums.seconds / tuning.look_s))
-    is_apart = quick_nats - llr / 2 > 1.5 * tuning.sure_nats + scatter_nats + choice_nats
-    return not is_apart or llr > threshold(profile, _FALSE_MATCHES, 1)
+    return nats - llr / 2 <= 1.5 * tuning.sure_nats + choice_nats
 
 
 def _is_shared(profile: Profile, rows: Floats, labels: Labels) -> NDArray[np.bool_]:

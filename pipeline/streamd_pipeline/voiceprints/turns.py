@@ -35,6 +35,13 @@ def group(comparer: Comparer, rows: Floats, change_nats: float) -> Labels:
     return _joined(comparer, rows, labels, -change_nats)
 
 
+def oddest_blocks(comparer: Comparer, rows: Floats, count: int) -> Labels:
+    """Group 1 has so many blocks, each as unlike the rest as can be. Group 0 has the rest."""
+    labels = np.zeros(len(rows), np.int64)
+    labels[np.argsort(likenesses(comparer, rows, labels)[:, 0])[:count]] = 1
+    return labels
+
+
 def likenesses(comparer: Comparer, rows: Floats, labels: Labels) -> Floats:
     """Blocks by groups: the evidence that the block is by the voice of the group's other blocks."""
     columns = []
