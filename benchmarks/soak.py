@@ -13,6 +13,7 @@ import socket
 import struct
 import sys
 import tempfile
+import time
 import uuid
 from contextlib import suppress
 from itertools import count
@@ -79,6 +80,8 @@ def main():
     }
     given = {name: f"{HOST}:{port}" for name, port in ports.items()}
     given |= {"rtp": f"{HOST}:24000-24099", "siprec_caller": "label:1", "claim_wait_s": 2}
+    # The same few recordings come again and again, and must end alike each time.
+    given |= {"learn": False, "replay_check": False, "most_attempts": 0, "remember_voices_h": 0}
     with (
         tempfile.TemporaryDirectory() as home,
         launched(
@@ -121,6 +124,7 @@ def main():
                 client.enroll("churn", to_bytes(enrolment))
                 client.delete("churn")
             if hours + long_hours >= options.hours * (len(samples) + 1) / 10:
+                time.sleep(1.5)  # idle workers return their free memory
                 samples.append(used := usage(psutil.Process(daemon.pid)))
                 print(
                     f"{hours + long_hours:5.0f} h: {used.memory_bytes / 1e6:.0f} MB, "

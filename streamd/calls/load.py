@@ -4,6 +4,7 @@ The cost of a second of audio is measured, and not the share of busy time: a fil
 as fast as it goes fills a core, but needs no more than any other call.
 """
 
+import math
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ from dataclasses import dataclass
 from streamd.worker.messages import ProfileInfo
 
 STEP_DOWN_AT, HURRY_AT, REFUSE_AT = 0.65, 0.75, 0.85
+_QUEUE_S, _QUEUE_COUNTS_AT = 0.1, 0.4
+"""If all audio waits so long, the machine is full already. At a low load that is only a hitch."""
 _KEPT_EACH_TICK = 0.975  # about ten seconds are remembered
 _GUESS_WEIGHT_S = 200.0
 """Until this much audio has been measured, the guess below counts for more."""
@@ -41,6 +44,7 @@ class Load:
         self._turnaround, self._ticked = _Cost(0), time.monotonic()
         """The workers' time by the clock, which grows when other processes take their cores."""
         self._costs["turnaround"] = self._turnaround
+        self._least_wait_s, self._has_queue = math.inf, False
         self.calls: Counter[str] = Counter()
         """By profile."""
 
@@ -49,7 +53,8 @@ class Load:
         scoring = sum(count * self._cost(name).per_s for name, count in self.calls.items())
         main = self.calls.total() * self._main.per_s
         occupied = max(scoring, self.calls.total() * self._turnaround.per_s)
-        return max(occupied / self._workers, (scoring + main) / self._cores, main)
+        share = max(occupied / self._workers, (scoring + main) / self._cores, main)
+        return max(share, REFUSE_AT) if self._has_queue and share >= _QUEUE_COUNTS_AT else share
 
     @property
     def is_hurried(self) -> bool:
@@ -80,8 +85,16 @@ class Load:
         self._main.audio_s += audio_s
         self._turnaround.audio_s += audio_s
 
+    def note_wait(self, waited_s: float) -> None:
+        """Costs are averages and lag behind a surge. A queue that stands shows it at once."""
+        self._least_wait_s = min(self._least_wait_s, waited_s)
+
     def tick(self, occupied_s: float) -> None:
         """`occupied_s` is how long the workers, together, have had work since the last tick."""
+        if self._least_wait_s < math.inf:
+            self._least_wait_s, self._has_queue = math.inf, self._least_wait_s > _QUEUE_S
+        elif not occupied_s:
+            self._has_queue = False
         before, self._ticked = self._ticked, time.monotonic()
         # A new worker's figure includes the loading of its models.
         self._turnaround.busy_s += min(occupied_s, self._workers * (self._ticked - before))

@@ -245,6 +245,7 @@ class Calls:
     def worked(self, call: LiveCall, audio_s: float, busy_s: float, waited_s: float) -> None:
         self.load.note(call.profile.name, busy_s, audio_s)
         if audio_s:
+            self.load.note_wait(waited_s)
             self.metrics.latency.observe(waited_s)
 
     async def _open(self, live: LiveCall, context: _CallContext) -> None:

@@ -221,6 +221,22 @@ def test_calls_are_hurried_and_then_refused_and_sooner_if_workers_wait_for_a_cor
     assert (hurried.index(True), len(hurried)) == pytest.approx(limits, abs=2)
 
 
+def test_a_standing_queue_stops_new_calls_unless_few_are_in_progress():
+    load = Load(workers=1, cores=2)
+    load.note("accurate", busy_s=2000, audio_s=1e6)
+
+    def is_full(calls, *waits_s):
+        load.calls["accurate"] = calls
+        for waited_s in waits_s:
+            load.note_wait(waited_s)
+        load.tick(0)
+        return load.is_full
+
+    assert is_full(300, 0.2, 0.5)
+    assert not is_full(300, 0.01, 0.5)
+    assert not is_full(20, 0.2, 0.5)
+
+
 def test_a_burst_of_starts_is_neither_taken_for_dear_audio_nor_for_free_calls():
     load, profile = Load(workers=1, cores=2), ProfileInfo("embedded", "", [])
     while load.choose([profile]):
