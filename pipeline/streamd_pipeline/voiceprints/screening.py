@@ -62,7 +62,10 @@ def customer_speech(
         voices = _usable_voices(profile, first(MOST_HEARD_S / len(recordings), recording), agents)
         known = _known_agents(voices, agents) if agents else {}
         agent_ids |= set(known.values())
-        candidates.append(_without_echo(profile.tuning, [v for v in voices if v not in known]))
+        others = [voice for voice in voices if voice not in known]
+        if known:  # beside an agent and a customer, a moment of a third voice is the two at once
+            others[1:] = [voice for voice in others[1:] if voice.sums.seconds > 2 * _BRIEFEST_S]
+        candidates.append(_without_echo(profile.tuning, others))
     names = ", ".join(map(repr, sorted(agent_ids)))
     if names and not any(candidates):
         raise AgentVoice(
