@@ -226,10 +226,10 @@ def rows(trials, options):
     genuine = partial(cast_that_is, "genuine", trials)
     impostors = partial(cast_that_is, "impostor", trials)
     found = {
-        "`accurate`, dense speech": ("accurate", genuine, 10),
-        "`embedded`, dense speech": ("embedded", genuine, 17),
-        "`accurate`, impostors": ("accurate", impostors, 10),
-        "`embedded`, impostors": ("embedded", impostors, 17),
+        "`accurate`, dense speech": ("accurate", genuine, 9),
+        "`embedded`, dense speech": ("embedded", genuine, 14),
+        "`accurate`, impostors": ("accurate", impostors, 9),
+        "`embedded`, impostors": ("embedded", impostors, 14),
     }
     if options.conversations:
 
@@ -239,8 +239,8 @@ def rows(trials, options):
         def one_leg():
             return [replace(script, agent=None) for script in both_legs()]
 
-        found["`accurate`, conversations, both legs"] = ("accurate", both_legs, 16)
-        found["`accurate`, conversations, one leg"] = ("accurate", one_leg, 18)
+        found["`accurate`, conversations, both legs"] = ("accurate", both_legs, 10)
+        found["`accurate`, conversations, one leg"] = ("accurate", one_leg, 12)
     return found
 
 

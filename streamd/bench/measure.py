@@ -62,6 +62,8 @@ class Stage:
     daemon: psutil.Process
     client: Client
     traffic: Traffic
+    accepts_most: bool
+    """Only the profiles with a network accept most genuine callers on any line."""
 
     def measure(self, calls: int, duration_s: float) -> Measured:
         """After one call's length, calls of every age are in progress.
@@ -82,14 +84,14 @@ class Stage:
             calls_per_core=audio_s / (after.cpu_s - before.cpu_s),
             calls_per_daemon=audio_s / max(0.01, after.main_cpu_s - before.main_cpu_s),
             latency_p99_s=float(np.quantile(counts.latencies_s, 0.99)),
-            bytes_per_call=(after.memory_bytes - half.memory_bytes) / more_calls,
+            bytes_per_call=max(0, after.memory_bytes - half.memory_bytes) / more_calls,
             refused=counts.profiles["refused"],
             endings=counts.endings,
         )
-        if 2 * found.accepted < found.endings.total():
+        if self.accepts_most and 2 * found.accepted < found.endings.total():
             reasons = ", ".join(f"{n} as {why}" for why, n in found.endings.most_common())
             raise StreamdError(
-                f"most genuine calls were not accepted, so their cost is not the usual one; "
+                "most genuine calls were not accepted, so their cost is not the usual one; "
                 f"they ended {reasons}"
             )
         return found
@@ -126,7 +128,7 @@ def staged(
             Client(home) as client,
             closing(Traffic(client, ports, dial, scripts, accounts)) as traffic,
         ):
-            yield Stage(psutil.Process(daemon.pid), client, traffic)
+            yield Stage(psutil.Process(daemon.pid), client, traffic, bool(profile.networks))
 
 
 def _share_models(own: Path, home: Path) -> None:
