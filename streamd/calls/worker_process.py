@@ -16,7 +16,6 @@ from streamd.host.cores import ONE_THREAD
 from streamd.worker.messages import LENGTH_BYTES, Answer, Message, framed
 
 _LOST = "a worker process ended unexpectedly"
-_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # they save about 3% of a worker's time
 
 
 class WorkerProcess(asyncio.Protocol):
@@ -32,7 +31,7 @@ class WorkerProcess(asyncio.Protocol):
                 [sys.executable, "-Pm", "streamd.worker", role, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env={**_HUGE_PAGES, **os.environ, **ONE_THREAD},
+                env=os.environ | ONE_THREAD,
                 process_group=0,  # Ctrl-C is for the daemon
             )
         self._connecting = asyncio.ensure_future(
