@@ -57,8 +57,9 @@ def measured(profile: Profile, speakers: Sequence[Voiceprint]) -> Site:
     found = _extrapolated(after, excess * _SHARE * _SAME_SEX * count) + offset_nats
     # The profile's threshold moves only as far as the site's speakers show it to be wrong.
     lowest = found - profile.accept_level(_SHARE)
-    highest = max(lowest + _CALL_NATS + _doubt_nats(len(speakers)), -_MOST_EASED_NATS)
-    accept_nats = min(max(spread_nats * is_small, lowest), highest)
+    usual = spread_nats * is_small
+    highest = max(usual + lowest + _CALL_NATS + _doubt_nats(len(speakers)), -_MOST_EASED_NATS)
+    accept_nats = min(max(usual, lowest), highest)
     return replace(
         site,
         offset_nats=round(offset_nats, 2),
