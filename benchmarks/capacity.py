@@ -226,10 +226,10 @@ def rows(trials, options):
     genuine = partial(cast_that_is, "genuine", trials)
     impostors = partial(cast_that_is, "impostor", trials)
     found = {
-        "`accurate`, dense speech": ("accurate", genuine, 9),
-        "`embedded`, dense speech": ("embedded", genuine, 14),
-        "`accurate`, impostors": ("accurate", impostors, 9),
-        "`embedded`, impostors": ("embedded", impostors, 14),
+        "`accurate`, dense speech": ("accurate", genuine, 7.5),
+        "`embedded`, dense speech": ("embedded", genuine, 13),
+        "`accurate`, impostors": ("accurate", impostors, 7.5),
+        "`embedded`, impostors": ("embedded", impostors, 13),
     }
     if options.conversations:
 
@@ -239,8 +239,8 @@ def rows(trials, options):
         def one_leg():
             return [replace(script, agent=None) for script in both_legs()]
 
-        found["`accurate`, conversations, both legs"] = ("accurate", both_legs, 10)
-        found["`accurate`, conversations, one leg"] = ("accurate", one_leg, 12)
+        found["`accurate`, conversations, both legs"] = ("accurate", both_legs, 9)
+        found["`accurate`, conversations, one leg"] = ("accurate", one_leg, 10.5)
     return found
 
 
@@ -289,7 +289,7 @@ def ingress(trials, options):
 def ramp(trials, options):
     """Each step is left to settle for one call's length, and is measured for another."""
     cast = shortened(cast_that_is("genuine", trials), RAMP_CALL_S)
-    capacity = options.calls or round(5 * peer_calls(options.model, cast))
+    capacity = options.calls or round(4.5 * peer_calls(options.model, cast))
     settings = Settings(profile="accurate", model=options.model)
     total_s = 2 * RAMP_CALL_S * sum(RAMP_SHARES)
     print("| Calls offered | In progress | Load | Refused | Verified a minute | Latency p99, ms |")
