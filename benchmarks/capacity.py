@@ -226,10 +226,10 @@ def rows(trials, options):
     genuine = partial(cast_that_is, "genuine", trials)
     impostors = partial(cast_that_is, "impostor", trials)
     found = {
-        "`accurate`, dense speech": ("accurate", genuine, 7.5),
-        "`embedded`, dense speech": ("embedded", genuine, 13),
-        "`accurate`, impostors": ("accurate", impostors, 7.5),
-        "`embedded`, impostors": ("embedded", impostors, 13),
+        "`accurate`, dense speech": ("accurate", genuine, 8),
+        "`embedded`, dense speech": ("embedded", genuine, 15),
+        "`accurate`, impostors": ("accurate", impostors, 8),
+        "`embedded`, impostors": ("embedded", impostors, 15),
     }
     if options.conversations:
 
@@ -239,8 +239,8 @@ def rows(trials, options):
         def one_leg():
             return [replace(script, agent=None) for script in both_legs()]
 
-        found["`accurate`, conversations, both legs"] = ("accurate", both_legs, 9)
-        found["`accurate`, conversations, one leg"] = ("accurate", one_leg, 10.5)
+        found["`accurate`, conversations, both legs"] = ("accurate", both_legs, 10)
+        found["`accurate`, conversations, one leg"] = ("accurate", one_leg, 12)
     return found
 
 
