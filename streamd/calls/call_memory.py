@@ -1,6 +1,7 @@
 """Has accounts remember their calls, and tells live calls of what others have left."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,6 +25,7 @@ from streamd_pipeline.decision.risks import Attempts
 from streamd_pipeline.decision.state import STILL_ACCEPTED
 
 _MOST_UNWRITTEN, _BATCH, _PATIENCE_S = 20_000, 200, 1
+_POLL_S = 1  # for what other nodes have written
 _ENOUGH_SPEECH_S = 1.6  # a little under the least on which a call can be accepted
 _NO_ATTEMPTS = Attempts()
 
@@ -50,6 +52,7 @@ class CallMemory:
         self._store, self._workers, self._lock = store, workers, asyncio.Lock()
         self._unwritten: deque[_Write] = deque()
         self._attempts: dict[LiveCall, _Attempt] = {}
+        self._due = 0.0
         self._strangers: set[str] = set()
         self._attempts_sum: object = None
         self._strangers_sum: object = None
@@ -92,6 +95,11 @@ class CallMemory:
         if any(not speaker_id or w.speaker_id in (None, speaker_id) for w in self._unwritten):
             with suppress(StreamdError, TimeoutError):
                 await asyncio.wait_for(asyncio.shield(self._task()), _PATIENCE_S)
+
+    async def update_if_due(self) -> None:
+        if self._unwritten or time.monotonic() >= self._due:
+            self._due = time.monotonic() + _POLL_S
+            await self.update()
 
     async def update(self) -> None:
         """Writes what waits, and brings in what any node has written."""
