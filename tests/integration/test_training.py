@@ -207,3 +207,13 @@ def test_shipped_models_are_small_plain_arrays(home):
     np.savez(home / "models/cepstral.npz", **{"lpc/start": np.array([{}], object)})
     with pytest.raises(StreamdError, match="not a streamd model"):
         load_profile(Settings(profile="cepstral"))
+
+
+@pytest.mark.parametrize("kernel", [(1, 8), (3, 1)])
+def test_a_convolution_over_all_bands_trains_as_it_runs(kernel):
+    torch = pytest.importorskip("torch", reason="needs the train extra")
+    from streamd_pipeline.training.layers import Conv
+
+    layer, x = Conv(4, 6, kernel), torch.randn(2, 4, 12, kernel[1])
+    layer.norm.eval()
+    torch.testing.assert_close(layer(x), layer.eval()(x))

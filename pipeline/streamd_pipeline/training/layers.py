@@ -31,7 +31,15 @@ class Conv(nn.Module):
         self.norm = nn.BatchNorm2d(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.norm(functional.conv2d(x, self._kernel, None, self.stride, self.padding))
+        _, height, width, _ = self.shape
+        spans_the_bands = x.shape[3] == width and not self.padding[1] and self.stride == (1, 1)
+        if self.training and spans_the_bands:  # as a product, it is several times faster
+            rows = functional.pad(x.permute(0, 2, 3, 1).flatten(2), (0, 0, *[height // 2] * 2))
+            patches = torch.cat([rows[:, at : at + x.shape[2]] for at in range(height)], 2)
+            x = functional.linear(patches, self.weight)[:, :, None].permute(0, 3, 1, 2)
+        else:
+            x = functional.conv2d(x, self._kernel, None, self.stride, self.padding)
+        y: Tensor = self.norm(x)
         return y
 
     def fused(self) -> nn.Module:
