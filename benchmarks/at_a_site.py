@@ -29,10 +29,10 @@ from streamd_pipeline.decision.risks import Attempts
 from streamd_pipeline.decision.state import Policy
 from streamd_pipeline.evidence.gallery import Probe
 from streamd_pipeline.metrics import ErrorCurve
-from streamd_pipeline.scoring.claim import as_sums, as_voiceprint
 from streamd_pipeline.training.lines import Simulator
 from streamd_pipeline.units import SAMPLE_RATE
 from streamd_pipeline.voiceprints.enrolment import enrol, enrolment_speech
+from streamd_pipeline.voiceprints.learning import merged
 from streamd_pipeline.voiceprints.strangers import Strangers
 from streamd_pipeline.voiceprints.watchlist import Watchlist
 
@@ -190,8 +190,7 @@ def watchlist(bench):
             for name in listed:
                 more = [e for e in bench.later if e.speaker == name][: entry_calls - 1]
                 own = [bench.enrolled[name], *(bench.voiceprint(cut(e, 0, 30)) for e in more)]
-                scorers = bench.plain.scorers
-                voices[name] = as_voiceprint(scorers, as_sums(scorers, *own))
+                voices[name] = merged(bench.plain, own)
                 heard[name] = {entry.session for entry in more}
             speakers = [bench.enrolled[name] for name in customers]
             profile = bench.site_of(speakers)

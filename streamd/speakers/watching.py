@@ -16,9 +16,10 @@ from streamd.store import rights, voices
 from streamd.store.voices import Kind
 from streamd.wire.requests import Reply, Watch
 from streamd_pipeline.evidence.gallery import Probe
-from streamd_pipeline.scoring.claim import Voiceprint, as_sums, as_voiceprint
+from streamd_pipeline.scoring.claim import Voiceprint
 from streamd_pipeline.units import Pcm, seconds
 from streamd_pipeline.voiceprints.enrolment import models_of, voiceprint_of
+from streamd_pipeline.voiceprints.learning import merged
 
 MOST_LISTED = 10_000
 
@@ -52,7 +53,7 @@ class Watcher:
         speech_s = seconds(len(speech)) if speech is not None else probe.sums.seconds
         if before and (old := self._voiceprints.usable(before)):
             self._check_same(request, probe, old)
-            made, speech_s = self._merged([old, made]), speech_s + before.speech_s
+            made, speech_s = merged(self._profile, [old, made]), speech_s + before.speech_s
         pieces = [
             *([unpack_speech(earlier)] if earlier else []),
             *([] if speech is None else [speech]),
@@ -84,12 +85,7 @@ class Watcher:
             held = groups.voices_of(t, self._records.settings, group)
         if not (usable := [own for own in held if own.keys() >= set(models_of(self._profile))]):
             raise StreamdError(f"the voices of {group!r} were heard by other models", "conflict")
-        return self._merged([unpack_parts(own) for own in usable])
-
-    def _merged(self, voiceprints: Sequence[Voiceprint]) -> Voiceprint:
-        """What sums cannot give, such as a codebook, stays the last one's."""
-        merged = as_voiceprint(self._profile.scorers, as_sums(self._profile.scorers, *voiceprints))
-        return {model: {**voiceprints[-1][model], **part} for model, part in merged.items()}
+        return merged(self._profile, [unpack_parts(own) for own in usable])
 
     def _customers(self, request: Watch, probe: Probe) -> tuple[list[str], str | None]:
         """The accounts that have this voice, and a warning of them."""

@@ -29,7 +29,7 @@ class Claim:
     def __init__(
         self, scorers: Mapping[str, Scorer], voiceprint: Voiceprint, offset_nats: float = 0
     ) -> None:
-        self._offset_nats = offset_nats
+        self._offset_nats = offset_nats + float(voiceprint[CONDITIONS].get(OFFSET, 0))
         self._references = {
             name: scorer.reference(voiceprint[scorer.fingerprint])
             for name, scorer in scorers.items()

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamd_pipeline.profile import Profile
 from streamd_pipeline.scoring.backend import unit
-from streamd_pipeline.scoring.claim import Voiceprint
+from streamd_pipeline.scoring.claim import CONDITIONS, OFFSET, Voiceprint, as_sums, as_voiceprint
 from streamd_pipeline.scoring.networks import LargeNetwork
 from streamd_pipeline.scoring.speech import Sums
 
@@ -20,6 +20,8 @@ _FULL_S, _LONGEST_S = 8.0, 20.0
 LEARNT_CHANCE = 0.55
 """Several sittings together are nearer to everyone, so an accept is judged at this share of
 `false_accept` once an account has lessons."""
+_MERGED_NATS = -0.85
+"""For the same reason, this comes off a match with a watchlist entry of several calls."""
 
 
 def lesson_of(profile: Profile, sums: Sums) -> Voiceprint:
@@ -44,3 +46,13 @@ def taught(voiceprint: Voiceprint, lessons: Sequence[Voiceprint]) -> Voiceprint:
             mixed = (1 - share) * unit(part["embedding"]) + share * mean
             changed[model] = {"embedding": mixed.astype(np.float32)}
     return {**voiceprint, **changed}
+
+
+def merged(profile: Profile, voiceprints: Sequence[Voiceprint]) -> Voiceprint:
+    """Several calls of one voice as one. What sums cannot give, as a codebook, is the last's."""
+    if len(voiceprints) == 1:
+        return voiceprints[0]
+    whole = as_voiceprint(profile.scorers, as_sums(profile.scorers, *voiceprints))
+    parts = {model: {**voiceprints[-1][model], **part} for model, part in whole.items()}
+    parts[CONDITIONS][OFFSET] = np.array(_MERGED_NATS)
+    return parts
