@@ -9,7 +9,7 @@ from streamd.speakers.agents import Agents
 from streamd.speakers.packing import unpack_parts
 from streamd.speakers.records import Records
 from streamd.speakers.site import SiteCalibration
-from streamd.speakers.voiceprints import Voiceprints
+from streamd.speakers.voiceprints import Voiceprints, whole_voiceprints
 from streamd.store import voices
 from streamd.store.voices import Kind
 from streamd_pipeline.call import Call
@@ -42,16 +42,8 @@ class StoredSite:
         models = models_of(self.profile)
         with records.vault.read() as t:
             listed, strangers = voices.where(t, Kind.WATCHED), groups.strangers(t, settings)[0]
-            opened = voices.open_many(t, listed, models)
-        watched = {
-            voice.id: found
-            for voice in listed
-            if (
-                found := unpack_parts(own)
-                if len(own := opened[voice.id]) == len(models)
-                else load(voice)
-            )
-        }
+            whole = whole_voiceprints(t, listed, models)
+        watched = {v.id: found for v in listed if (found := whole.get(v.id) or load(v))}
         self._watchlist = Watchlist(self.profile, watched, settings.false_alarm)
         usable = {
             name: unpack_parts(own) for name, own in strangers.items() if own.keys() >= set(models)

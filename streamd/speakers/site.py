@@ -2,21 +2,18 @@
 
 import hashlib
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
 
 from streamd.base.files import write_whole
-from streamd.speakers.packing import unpack_parts
 from streamd.speakers.records import Records
+from streamd.speakers.voiceprints import whole_voiceprints
 from streamd.store import voices
-from streamd.store.vault import Transaction
-from streamd.store.voices import Kind, Voice
+from streamd.store.voices import Kind
 from streamd_pipeline.calibration.site import doubles, measured, site_of, watchlist_level
 from streamd_pipeline.profile import Profile
-from streamd_pipeline.scoring.claim import Voiceprint
 from streamd_pipeline.scoring.site import FEWEST_SPEAKERS, MOST_SPEAKERS, Site
 from streamd_pipeline.voiceprints.enrolment import models_of
 
@@ -53,8 +50,8 @@ class SiteCalibration:
             text = repr([_METHOD, plain.version, records.settings.false_alarm, facts])
             if (name := hashlib.sha256(text.encode()).hexdigest()[:8]) == self._latest.site.name:
                 return self._latest
-            speakers, figures = [*self._loaded(t, sample).values()], self._cached(name)
-            watched = {} if figures else self._loaded(t, listed)
+            speakers, figures = [*whole_voiceprints(t, sample, models).values()], self._cached(name)
+            watched = {} if figures else whole_voiceprints(t, listed, models)
         if len(speakers) < FEWEST_SPEAKERS:
             self._latest = plain.at(Site(speakers=len(speakers)))
             return self._latest
@@ -75,11 +72,6 @@ class SiteCalibration:
         del fields["doubles"]
         self._latest = plain.at(replace(site, **fields))
         return self._latest
-
-    def _loaded(self, t: Transaction, found: Sequence[Voice]) -> dict[str, Voiceprint]:
-        models = models_of(self._plain)
-        each = voices.open_many(t, found, models)
-        return {name: unpack_parts(own) for name, own in each.items() if len(own) == len(models)}
 
     def _cached(self, name: str) -> _Figures | None:
         with suppress(OSError, msgspec.DecodeError):

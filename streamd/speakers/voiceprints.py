@@ -1,7 +1,7 @@
 """Makes voiceprints for the profiles in use, and makes them again when the models change."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from streamd.models import load_ladder
 from streamd.speakers.packing import pack_part, unpack_parts, unpack_speech
 from streamd.speakers.records import Records
 from streamd.store import voices
+from streamd.store.vault import Transaction
 from streamd.store.voices import DamagedRow, Packed, Voice
 from streamd_pipeline.decision.history import RECORDING
 from streamd_pipeline.evidence.gallery import Gallery
@@ -94,3 +95,11 @@ class Voiceprints:
 
     def listen(self, pcm: Pcm) -> Iterator[SpeechBlock]:
         return self.profile.extractor(self._is_gated).whole(pcm)
+
+
+def whole_voiceprints(
+    t: Transaction, found: Sequence[Voice], models: Collection[str]
+) -> dict[str, Voiceprint]:
+    """By id, those that have every part and need no rebuilding. One query reads them all."""
+    each = voices.open_many(t, found, models)
+    return {name: unpack_parts(own) for name, own in each.items() if len(own) == len(models)}

@@ -13,7 +13,7 @@ from streamd.speakers.records import Records, refuse_if_erased
 from streamd.speakers.search import Search, speaker_ids_of
 from streamd.speakers.voiceprints import Voiceprints
 from streamd.store import rights, voices
-from streamd.store.voices import Kind
+from streamd.store.voices import Kind, Packed
 from streamd.wire.requests import Reply, Watch
 from streamd_pipeline.evidence.gallery import Probe
 from streamd_pipeline.scoring.claim import Voiceprint
@@ -34,7 +34,7 @@ class Watcher:
     def watch(
         self, request: Watch, recordings: Sequence[Pcm], event: MakeEvent, asked: float
     ) -> Reply:
-        name, speech = request.entry_id, None
+        name = request.entry_id
         with self._vault.read() as t:
             before = voices.find(t, Kind.WATCHED, name)
             earlier = voices.speech_of(t, before) if before else None
@@ -43,28 +43,20 @@ class Watcher:
                 message = f"{name!r} is already on the watchlist; --add gives it more speech"
                 raise StreamdError(message, "speaker_exists")
             raise StreamdError(f"{name!r} is not on the watchlist", "unknown_speaker")
+        pieces = [unpack_speech(earlier)] if earlier else []
         if request.group:
-            made = self._of_group(request.group)
+            made, new_s = self._of_group(request.group), None
         else:
             speech, heard = self._voiceprints.one_voice(recordings, self._agents.gallery())
-            made = voiceprint_of(self._profile, heard)
+            made, new_s = voiceprint_of(self._profile, heard), seconds(len(speech))
+            pieces.append(speech)
         probe = Probe.of_voiceprint(self._profile, made)
         other_ids, warning = self._customers(request, probe)
-        speech_s = seconds(len(speech)) if speech is not None else probe.sums.seconds
+        speech_s = new_s or probe.sums.seconds
         if before and (old := self._voiceprints.usable(before)):
             self._check_same(request, probe, old)
             made, speech_s = merged(self._profile, [old, made]), speech_s + before.speech_s
-        pieces = [
-            *([unpack_speech(earlier)] if earlier else []),
-            *([] if speech is None else [speech]),
-        ]
-        speech = np.concatenate(pieces)[-MOST_KEPT_SAMPLES:] if pieces else None
-        if speech is None:
-            packed = {model: pack_part(part) for model, part in made.items()}
-        else:
-            packed = dict(self._voiceprints.packed(speech, made))
-        is_kept = speech is not None and self._records.settings.keep_speech
-        kept = pack_speech(speech) if speech is not None and is_kept else None
+        packed, kept = self._packed(made, pieces)
         with self._vault.write() as t:
             refuse_if_erased(t, Kind.WATCHED, name, asked)
             if voices.find(t, Kind.WATCHED, name) != before:
@@ -79,6 +71,14 @@ class Watcher:
             if request.group:
                 groups.forget(t, request.group)
         return Reply(ok=True, speech_s=speech_s, warning=warning, other_ids=other_ids or None)
+
+    def _packed(self, made: Voiceprint, pieces: Sequence[Pcm]) -> tuple[Packed, bytes | None]:
+        """The parts and the speech to store. A group's voice comes with no speech."""
+        if not pieces:
+            return {model: pack_part(part) for model, part in made.items()}, None
+        speech = np.concatenate(pieces)[-MOST_KEPT_SAMPLES:]
+        kept = pack_speech(speech) if self._records.settings.keep_speech else None
+        return self._voiceprints.packed(speech, made), kept
 
     def _of_group(self, group: str) -> Voiceprint:
         with self._vault.read() as t:
