@@ -93,3 +93,14 @@ def daemon():
 def client(daemon):
     with Client(daemon) as client:
         yield client
+
+
+@pytest.fixture
+def call_id():
+    return str(uuid.uuid4())
+
+
+@pytest.fixture
+def feed(client, call_id):
+    with client.subscribe(call_id) as feed:
+        yield feed

@@ -99,17 +99,6 @@ def client(node):
         yield client
 
 
-@pytest.fixture
-def call_id():
-    return str(uuid.uuid4())
-
-
-@pytest.fixture
-def feed(client, call_id):
-    with client.subscribe(call_id) as feed:
-        yield feed
-
-
 def assert_takeover(events):
     assert verdicts(events) == ["accept", "reject"]
     assert (events[-1].speaker_id, events[-1].reason) == ("carlo", "speaker_changed")

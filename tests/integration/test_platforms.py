@@ -88,17 +88,6 @@ def client(node):
         yield client
 
 
-@pytest.fixture
-def call_id():
-    return str(uuid.uuid4())
-
-
-@pytest.fixture
-def feed(client, call_id):
-    with client.subscribe(call_id) as feed:
-        yield feed
-
-
 def story(events):
     """Each verdict with when it began, and the last state."""
     changes = (next(run) for _, run in groupby(events, lambda event: event.decision))
