@@ -140,8 +140,7 @@ class Service:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(job) for job in (*jobs, *(c.serve() for c in controls))]
             gc.freeze()
-            gc.set_threshold(50_000)  # calls make few cycles, and a collection stops them all
-            gc.set_threshold(10_000)  # a collection of many more would hold up the calls
+            gc.set_threshold(10_000)  # calls make few cycles, and a collection stops them all
             self._announce()
             while await self._signals.get() == signal.SIGHUP:
                 tasks.append(group.create_task(self._reload_on_signal()))
