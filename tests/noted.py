@@ -24,7 +24,7 @@ class NotedCall:
 
     def __init__(self, call_id, speaker_id):
         self.latest, self.speaker_id, self._notes = SimpleNamespace(call_id=call_id), speaker_id, []
-        self.agents = set()
+        self.agents, self.intake = set(), self
         self.packets = SimpleNamespace(lost=0, dropped=0)
 
     @property

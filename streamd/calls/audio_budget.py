@@ -8,7 +8,8 @@ import asyncio
 from contextlib import suppress
 
 from streamd.base.errors import StreamdError
-from streamd.calls.live_call import BYTES_PER_S, LiveCall
+from streamd.calls.intake import BYTES_PER_S
+from streamd.calls.live_call import LiveCall
 from streamd.wire.requests import MOST_AUDIO_BYTES
 
 _OWN_S = 15
@@ -29,8 +30,8 @@ class AudioBudget:
         if (over_own_s := live.backlog_s + new_s - _OWN_S) <= 0:
             return 0
         self._far_ahead = {call for call in self._far_ahead if call.backlog_s} | {live}
-        waiting_s = sum(call.backlog_s * call.legs for call in self._far_ahead)
-        over_shared_s = waiting_s + new_s * live.legs - _SHARED_S
+        waiting_s = sum(call.backlog_s * call.intake.legs for call in self._far_ahead)
+        over_shared_s = waiting_s + new_s * live.intake.legs - _SHARED_S
         return max(0, min(over_own_s, over_shared_s))
 
     async def make_room(self, live: LiveCall, size: int, excess_s: float) -> None:

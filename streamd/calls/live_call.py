@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from streamd.base.errors import StreamdError
-from streamd.calls.agent_leg import LATEST_S, AgentLeg
+from streamd.calls.intake import BYTES_PER_S, Intake
 from streamd.calls.worker_process import WorkerProcess
 from streamd.speakers.records import SpeakerLookup
 from streamd.wire.events import DecisionEvent
@@ -22,14 +22,11 @@ from streamd.worker.messages import Outcome, ProfileInfo
 from streamd_pipeline.decision.history import Digest, History
 from streamd_pipeline.decision.risks import Attempts
 from streamd_pipeline.decision.state import Alarms, Decision, Reason, State
-from streamd_pipeline.units import SAMPLE_RATE, TICK_SAMPLES
+from streamd_pipeline.units import SAMPLE_RATE
 
 log = logging.getLogger(__name__)
 
-BYTES_PER_S, _TICK_BYTES = 2 * SAMPLE_RATE, 2 * TICK_SAMPLES
-_STEP_BYTES = 4 * _TICK_BYTES  # other calls get their turn between the steps of a long message
 _STEPS_AT_WORK = 3
-_MOST_WAITING_BYTES = 4 * BYTES_PER_S  # of the caller's audio that waits for the agent's
 _Done = asyncio.Future[DecisionEvent]
 _NUMBERS = itertools.count()
 
@@ -100,11 +97,8 @@ class LiveCall:
         self._steps: deque[_Step] = deque()
         self._at_work: deque[_Step] = deque()
         self._lookups: deque[asyncio.Future[None]] = deque()
-        self._unqueued = bytearray()
-        self._agent: AgentLeg | None = None
-        self._is_agent_in_time = False
-        self._agent_wait: asyncio.TimerHandle | None = None
-        self._heard_bytes = self._queued_bytes = self._scored_bytes = 0
+        self.intake = Intake(lambda push: self._queue(_Step(push, len(push.pcm))))
+        self._queued_bytes = self._scored_bytes = 0
         self._waiters: list[tuple[float, int, asyncio.Future[None]]] = []
         """A heap, by the value of `_scored_bytes` that each waits for."""
         self._last: _Step | None = None
@@ -143,21 +137,8 @@ class LiveCall:
         return {claim.speaker_id for claim in self._claims()}
 
     @property
-    def heard_s(self) -> float:
-        return self._heard_bytes / BYTES_PER_S
-
-    @property
     def backlog_s(self) -> float:
         return (self._queued_bytes - self._scored_bytes) / BYTES_PER_S
-
-    @property
-    def legs(self) -> int:
-        return 2 if self._agent else 1
-
-    @property
-    def missing_s(self) -> float:
-        """How much more audio has to come before there is anything to do."""
-        return (_TICK_BYTES - len(self._unqueued)) / BYTES_PER_S
 
     def open(self, earlier: Carryover) -> None:
         if self.latest.final:
@@ -170,42 +151,12 @@ class LiveCall:
         self._announce(first if earlier.seq else self.latest)
         self._dispatch()
 
-    def audio(self, pcm: bytes | memoryview, agent: bytes = b"") -> None:
-        """`agent` is the agent's leg over just the same time, where the two travel together."""
-        for start in range(0, len(pcm), _STEP_BYTES):
-            part = slice(start, start + _STEP_BYTES)
-            if agent:
-                self._agent_leg().place(agent[part], self._heard_bytes // 2)
-            self._unqueued += (piece := pcm[part])
-            self._heard_bytes += len(piece)
-            self._queue_ticks_or_wait()
-
-    def agent_audio(
-        self, pcm: bytes | memoryview, is_paced: bool = False, lead_samples: int | None = None
-    ) -> None:
-        """The agent's leg, where it travels apart. `is_paced` says that both come in real time.
-
-        With timestamps, `lead_samples` is how far this audio ends after the caller's latest.
-        """
-        leg, heard = self._agent_leg(), self._heard_bytes // 2
-        if lead_samples is None:
-            leg.follow(pcm, heard, is_paced)
-        else:
-            leg.place_near(pcm, heard + lead_samples)
-        self._is_agent_in_time |= heard - leg.end <= LATEST_S * SAMPLE_RATE
-        if self._agent_wait:
-            self._queue_ticks_or_wait()
-
-    def agent_gap(self, samples: int) -> None:
-        leg = self._agent_leg()
-        leg.place(b"", leg.end + samples)
-
     def gap(self, samples: int) -> None:
         if samples <= SAMPLE_RATE:
-            self.audio(bytes(2 * samples))
+            self.intake.audio(bytes(2 * samples))
         else:
-            self._after_audio(messages.Skip(samples))
-            self._heard_bytes += 2 * samples
+            self.intake.flush(samples)
+            self._queue(_Step(messages.Skip(samples)))
 
     def claim(
         self, speaker_id: str, lookup: Awaitable[SpeakerLookup]
@@ -296,7 +247,7 @@ class LiveCall:
         if before_end:
             before_end()
         if self._last is None:
-            self._queue_audio(len(self._unqueued))
+            self.intake.flush()
             self._last = _Step(messages.Finish(), done=asyncio.Future())
             self.ended_by = self.ended_by or ended_by
             self._queue(self._last)
@@ -357,41 +308,13 @@ class LiveCall:
 
     def _after_audio(self, action: messages.Action) -> asyncio.Future[DecisionEvent]:
         """Queues an action behind all the audio so far, a part of a tick included."""
-        self._queue_audio(len(self._unqueued))
+        self.intake.flush()
         self._queue(_Step(action, done=(done := _Done())))
         return done
 
-    def _agent_leg(self) -> AgentLeg:
-        self._agent = self._agent or AgentLeg()
-        return self._agent
-
-    def _queue_ticks_or_wait(self) -> None:
-        """Whole ticks wait a moment for the agent's leg, unless it has already kept one waiting."""
-        ready = len(self._unqueued)
-        if self._agent and self._is_agent_in_time and ready <= _MOST_WAITING_BYTES:
-            ready -= min(ready, max(0, self._heard_bytes - 2 * self._agent.end))
-        self._queue_audio(ready - ready % _TICK_BYTES)
-        if len(self._unqueued) >= _TICK_BYTES and not self._agent_wait:
-            self._agent_wait = asyncio.get_running_loop().call_later(LATEST_S, self._stop_waiting)
-
-    def _stop_waiting(self) -> None:
-        self._is_agent_in_time = False
-        self._queue_ticks_or_wait()
-
-    def _queue_audio(self, size: int) -> None:
-        if size and self._agent_wait:
-            self._agent_wait.cancel()
-            self._agent_wait = None
-        if size:
-            start = (self._heard_bytes - len(self._unqueued)) // 2
-            agent = self._agent.take(start, size // 2) if self._agent else b""
-            pcm = bytes(self._unqueued[:size])
-            del self._unqueued[:size]
-            self._queue(_Step(messages.Push(pcm, agent), size))
-
     def _queue(self, step: _Step) -> None:
-        if self._agent_wait and not step.audio_bytes:
-            self._stop_waiting()  # a request must not overtake the audio before it
+        if not step.audio_bytes:
+            self.intake.stop_waiting()  # a request must not overtake the audio before it
         self._queued_bytes += step.audio_bytes
         if self.latest.final:
             return self._finish(step)

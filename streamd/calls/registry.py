@@ -208,7 +208,7 @@ class Calls:
         for live in self.live.values():
             if live.ended_by:
                 continue
-            if now - live.started > longest_s or live.heard_s > longest_s:
+            if now - live.started > longest_s or live.intake.heard_s > longest_s:
                 live.end("too_long")
             else:
                 live.keep_fresh()

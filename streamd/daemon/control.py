@@ -149,7 +149,7 @@ class Control:
             raise StreamdError(f"another sender started {call_id!r}", "not_your_call")
         if request.leg == "agent":
             self._abandoned.discard(live)
-            live.agent_audio(pcm)
+            live.intake.agent_audio(pcm)
             return self._reply(envelope, OK)
         if request.leg == "both":
             pcm, agent = stereo.split(pcm)
@@ -157,7 +157,7 @@ class Control:
             self._abandoned.clear()  # their senders' last messages may be unread
             await self._budget.make_room(live, len(pcm), excess_s)
         self._abandoned.discard(live)
-        live.audio(pcm, agent)
+        live.intake.audio(pcm, agent)
         # So many replies are held only for a sender that does not wait for them anyway.
         if live.is_behind(_SLOW_DOWN_S) and self._held_replies < _MOST_WAITING_REPLIES:
             self._held_replies += 1

@@ -34,9 +34,9 @@ class AgentStream(Leg):
                 break
             match event:
                 case media.Sound(pcm) if self.call:
-                    self.call.agent_audio(pcm, is_paced=True)
+                    self.call.intake.agent_audio(pcm, is_paced=True)
                 case media.Gap(samples) if self.call:
-                    self.call.agent_gap(samples)
+                    self.call.intake.agent_gap(samples)
                 case media.Opened(call_id):
                     self.call_id = call_id
                 case media.Closed():

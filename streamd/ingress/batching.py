@@ -27,8 +27,8 @@ def pause_until_next_batch(
     Returns False and calls neither if the sender is much faster than real time, as a file may be.
     """
     now = time.monotonic()
-    wait_s = call.missing_s if call else _UNSCORED_PAUSE_S
-    if call and call.heard_s > 2 * (now - call.started) + _BURST_S:
+    wait_s = call.intake.missing_s if call else _UNSCORED_PAUSE_S
+    if call and call.intake.heard_s > 2 * (now - call.started) + _BURST_S:
         return False
     pause()
     # On average the last packet came half a packet ago, so the wait is that much shorter.

@@ -65,9 +65,9 @@ class Leg:
                 break
             match event:
                 case media.Sound(pcm, agent) if self.call:
-                    self.call.audio(pcm, agent)
+                    self.call.intake.audio(pcm, agent)
                 case media.AgentSound(agent, lead_samples) if self.call:
-                    self.call.agent_audio(agent, lead_samples=lead_samples)
+                    self.call.intake.agent_audio(agent, lead_samples=lead_samples)
                     is_alive = False
                 case media.Gap(samples) if self.call:
                     self.call.gap(samples)

@@ -562,7 +562,7 @@ def test_twilios_other_track_does_not_keep_the_call_alive():
         return call
 
     call = asyncio.run(heard_until_idle())
-    assert call.agent_audio.call_count > call.audio.call_count == 1
+    assert call.intake.agent_audio.call_count > call.intake.audio.call_count == 1
 
 
 def test_a_file_with_both_legs_is_played_and_verified_alike(node, tmp_path, monkeypatch):

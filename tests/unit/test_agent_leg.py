@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from streamd.calls import live_call
+from streamd.calls import intake
 from streamd.calls.agent_leg import AgentLeg
 from streamd.calls.live_call import Carryover, LiveCall
 from streamd.wire.reporter import Reporter
@@ -108,18 +108,18 @@ def on_a_call(story):
 
 
 def test_the_caller_waits_for_the_agent_only_once_when_that_leg_is_lost(monkeypatch):
-    monkeypatch.setattr(live_call, "LATEST_S", 0.01)
+    monkeypatch.setattr(intake, "LATEST_S", 0.01)
 
     async def story(call, actions):
-        call.agent_audio(sound(0, TICK - PACKET))
-        call.audio(sound(0, TICK))
+        call.intake.agent_audio(sound(0, TICK - PACKET))
+        call.intake.audio(sound(0, TICK))
         assert not actions
-        call.agent_audio(sound(TICK - PACKET))
+        call.intake.agent_audio(sound(TICK - PACKET))
         assert actions == [messages.Push(sound(0, TICK), sound(0, TICK))]
 
-        call.audio(sound(TICK, TICK))
+        call.intake.audio(sound(TICK, TICK))
         await asyncio.sleep(0.03)
-        call.audio(sound(2 * TICK, TICK))
+        call.intake.audio(sound(2 * TICK, TICK))
         assert actions[1:] == [messages.Push(sound(n * TICK, TICK)) for n in (1, 2)]
 
     on_a_call(story)
@@ -127,8 +127,8 @@ def test_the_caller_waits_for_the_agent_only_once_when_that_leg_is_lost(monkeypa
 
 def test_a_request_does_not_overtake_audio_that_waits_for_the_agent():
     async def story(call, actions):
-        call.agent_audio(sound(0))
-        call.audio(sound(0, TICK))
+        call.intake.agent_audio(sound(0))
+        call.intake.audio(sound(0, TICK))
         call.demand(0.001)
         assert [type(action) for action in actions] == [messages.Push, messages.Demand]
 
@@ -137,12 +137,12 @@ def test_a_request_does_not_overtake_audio_that_waits_for_the_agent():
 
 def test_the_legs_stay_in_line_across_gaps():
     async def story(call, actions):
-        call.agent_audio(sound(0))
-        call.audio(sound(0))
-        call.agent_gap(16000)
-        call.agent_audio(sound(16160, TICK))
+        call.intake.agent_audio(sound(0))
+        call.intake.audio(sound(0))
+        call.intake.agent_gap(16000)
+        call.intake.agent_audio(sound(16160, TICK))
         call.gap(16000)
-        call.audio(sound(16160, TICK))
+        call.intake.audio(sound(16160, TICK))
         assert actions == [
             messages.Push(sound(0), sound(0)),
             messages.Skip(16000),
