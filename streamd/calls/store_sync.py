@@ -35,6 +35,7 @@ class StoreSync:
         self._calls_at: int | None = None
         self._lists_at: int | None = None
         self._search_at = 0
+        self._judging: list[asyncio.Future[DecisionEvent]] = []
         self._listed: dict[Kind, dict[str, int]] = {kind: {} for kind in _LISTS}
         """The serials of the voices that the workers have."""
         self.is_failing = False
@@ -50,11 +51,14 @@ class StoreSync:
         await self.update_calls()
 
     async def update_calls(self) -> list[asyncio.Future[DecisionEvent]]:
-        """Each future ends when a call has been judged under its speaker's new record."""
+        """Each future ends when a call has been judged under its speaker's new record.
+
+        They include those of earlier updates, since the poll may have met a change first.
+        """
         async with self._calls_lock:
             # After a failure every claim is looked at again: some may be `unavailable` by then.
             seen, self._calls_at = self._calls_at, None
-            header, judged = await self._store.poll(), []
+            header = await self._store.poll()
             self._latest_change = header.changes
             if header.claims != self._last_claim:
                 for row in await self._store.read(partial(claims.since, number=self._last_claim)):
@@ -63,9 +67,10 @@ class StoreSync:
                 self._last_claim = max(self._last_claim, header.claims)
             if header.changes != seen and (names := self._calls.claimed()):
                 find = partial(self._store.records.find_each, speaker_ids=names)
-                judged = self._calls.review(await self._store.read(find))
+                self._judging += self._calls.review(await self._store.read(find))
             self._calls_at = header.changes
-            return judged
+            self._judging = [future for future in self._judging if not future.done()]
+            return list(self._judging)
 
     async def update_lists(self) -> None:
         """The watchlist and the agents, as of the last `update_calls`.

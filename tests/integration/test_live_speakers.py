@@ -193,7 +193,7 @@ def test_a_joint_account_names_renews_and_erases_each_holder(client):
     assert call(client, "his again", "joint", THIEF).decision == "accept"
     client.opt_out("joint")
     assert client.state("hers").decision != "accept"
-    eventually(lambda: client.state("his again").holder == "Carlo")  # once it is judged again
+    assert client.state("his again").holder == "Carlo"
     client.opt_in("joint")
     client.enroll("joint", ALLISON, replace=True, override=SHARED)
     assert call(client, "his last", "joint", THIEF).decision == "accept"
