@@ -1,6 +1,7 @@
 """What the speaker network learns from: voices at several speeds, through simulated lines."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import soxr
@@ -32,12 +33,13 @@ from streamd_pipeline.units import (
 
 SPEEDS = (0.8, 0.86, 0.93, 1.0, 1.07, 1.15, 1.23)
 """A voice at another speed counts as another speaker."""
-FRESH_CLIPS = 20
+FRESH_CLIPS = 10
 
 _FRAMES = 300
 _SAMPLES = (_FRAMES - 1) * HOP_SAMPLES + FRAME_SAMPLES
 _FLOOR_NATS, _STEP_NATS = -18.5, 0.1  # a band is kept in one byte
 _WORTH_WORKERS = 1000
+_MOST_CLIPS = 12_000 * FRESH_CLIPS  # 2.3 GB; then new ones replace the oldest
 _PITCH_DEVIATION, _PITCHES = 0.06, 256
 
 
@@ -45,7 +47,8 @@ class Clips(Dataset[tuple[Tensor, int]]):
     """Each number stands for one clip's bands and its class."""
 
     def __init__(self, voices: Sequence[Pcm], simulator: Simulator, seed: int) -> None:
-        self._voices, self._simulator, self._seed = voices, simulator, seed
+        self._voices, self._seed = voices, seed
+        self._simulator = replace(simulator, narrow_share=0.08)
         weights = np.array([len(voice) for voice in voices]) ** 0.7
         self._shares = weights / weights.sum()
 
@@ -63,10 +66,11 @@ class Pool:
     """Codecs are slow, so the clips are made on every core, and each serves many times."""
 
     def __init__(self, clips: Clips, numbers: range, device: torch.device) -> None:
-        workers = torch.get_num_threads() if len(numbers) > _WORTH_WORKERS else 0
+        threads, size = torch.get_num_threads(), min(len(numbers), _MOST_CLIPS)
+        workers = threads if threads > 1 and len(numbers) > _WORTH_WORKERS else 0
         self._new = iter(DataLoader(clips, FRESH_CLIPS, sampler=numbers, num_workers=workers))
-        self._bands = torch.empty(len(numbers), _FRAMES, BANDS, dtype=torch.uint8, device=device)
-        self._classes = torch.empty(len(numbers), dtype=torch.int64, device=device)
+        self._bands = torch.empty(size, _FRAMES, BANDS, dtype=torch.uint8, device=device)
+        self._classes = torch.empty(size, dtype=torch.int64, device=device)
         self._device, self._made = device, 0
         factors = (_PITCH_DEVIATION * torch.randn(_PITCHES)).exp().tolist()
         self._pitches = torch.tensor(np.array([*map(_repitch, factors)])).float().to(self._device)
@@ -75,15 +79,16 @@ class Pool:
         self._ripples = ripples.to(self._device)
 
     def grow(self) -> None:
-        slots = slice(self._made, self._made + FRESH_CLIPS)
+        slots = slice(at := self._made % _MOST_CLIPS, at + FRESH_CLIPS)
         self._bands[slots], self._classes[slots] = next(self._new)
-        self._made = slots.stop
+        self._made += FRESH_CLIPS
 
-    def draw(self, count: int) -> tuple[Tensor, Tensor]:
-        """Blocks, each changed anew so that none can be learnt by heart, and their classes."""
+    def draw(self, count: int, blocks: int) -> tuple[Tensor, Tensor]:
+        """Runs of blocks, each changed anew so that none is learnt by heart, and their classes."""
+        frames = blocks * BLOCK_FRAMES
         with self._device:
-            clips = torch.randint(self._made, (count,))
-            times = torch.randint(_FRAMES - BLOCK_FRAMES, (count, 1)) + torch.arange(BLOCK_FRAMES)
+            clips = torch.randint(min(self._made, _MOST_CLIPS), (count,))
+            times = torch.randint(_FRAMES - frames, (count, 1)) + torch.arange(frames)
             bands = self._bands[clips[:, None], times] * _STEP_NATS + _FLOOR_NATS
             # People speak higher or lower from day to day, which one sitting does not show.
             bands = bands @ self._pitches[torch.randint(_PITCHES, (count,))]
@@ -91,8 +96,12 @@ class Pool:
             bands += 0.5 * (torch.randn(count, len(self._ripples)) @ self._ripples)[:, None]
             # Finer ripples hide the room that the speaker was recorded in, nearly always just one.
             fine = torch.randn(count, 1, BANDS + 2)
-        bands += 0.4 * fine[..., 1:-1] + 0.2 * (fine[..., 2:] + fine[..., :-2])
-        return bands, self._classes[clips]
+            bands += 0.4 * fine[..., 1:-1] + 0.2 * (fine[..., 2:] + fine[..., :-2])
+            # A few bands are flattened, so that no one of them carries a speaker.
+            lowest, width = torch.randint(BANDS, (2, count, 1, 1))
+            above = torch.arange(BANDS) - lowest
+            bands = bands.where((above < 0) | (above >= width // 10), bands.mean(1, keepdim=True))
+        return bands.view(-1, BLOCK_FRAMES, BANDS), self._classes[clips]
 
 
 def _repitch(factor: float) -> Floats:

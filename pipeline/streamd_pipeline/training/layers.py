@@ -89,7 +89,8 @@ class Optimiser:
     def step(self, loss: Tensor, progress: float) -> None:
         torch.autograd.backward(loss)
         for part in self.parts:
-            part.param_groups[0]["lr"] = self.rate * min(0.02 + progress * 30, 1.005 - progress)
+            share = min(0.02 + progress * 60, 1, 0.005 + 1.5 * (1 - progress))
+            part.param_groups[0]["lr"] = self.rate * share
             part.step()
             part.zero_grad()
 

@@ -39,11 +39,15 @@ class Simulator:
     voices: Sequence[Pcm]
     """Speech to make babble from."""
     noises: Sequence[Pcm] = ()
+    narrow_share: float = 0
+    """Of the lines, so many pass nothing above 3 kHz."""
 
     def draw(self, rng: np.random.Generator) -> Line:
         shares = np.array([share for _, share in self.codecs])
         return Line(
-            gain=_handset(rng) * _band(rng) if rng.random() < 0.88 else np.ones_like(_GRID_HZ),
+            gain=_handset(rng) * _band(rng, self.narrow_share)
+            if rng.random() < 0.88
+            else np.ones_like(_GRID_HZ),
             room=_room(rng) if rng.random() < 0.22 else None,
             noise=("coloured", "babble", "recorded", "recorded")[rng.integers(4)],
             noise_slope=rng.uniform(-0.3, 2),
@@ -110,8 +114,10 @@ def _handset(rng: np.random.Generator) -> Floats:
     return gain
 
 
-def _band(rng: np.random.Generator) -> Floats:
+def _band(rng: np.random.Generator, narrow_share: float) -> Floats:
     low_hz, high_hz = rng.uniform(80, 380), rng.uniform(3100, 3900)
+    if narrow_share and rng.random() < narrow_share:
+        high_hz -= 700
     below = (low_hz / (_GRID_HZ + 1)) ** (2 * rng.integers(2, 7))
     above = (_GRID_HZ / high_hz) ** (2 * rng.integers(6, 30))
     gain: Floats = ((1 + below) * (1 + above)) ** -0.5

@@ -23,10 +23,11 @@ from streamd_pipeline.units import Pcm
 
 _SIZE = 192
 _BATCH = 768
-_HEAD_START_STEPS = 3000  # for which clips are made before the first
-_CHECKPOINT_STEPS = 500
-_RATE, _DECAY = 6e-3, 0.9
+_HEAD_START_STEPS = 1500  # for which clips are made before the first
+_CHECKPOINT_STEPS = 250
+_RATE, _DECAY = 4e-3, 0.6
 _SCALE, _MARGIN = 30, 0.1
+_LATE_SHARE, _LATE_BLOCKS, _LATE_MARGIN = 0.9, 4, 0.3
 
 
 class _Network(nn.Module):
@@ -67,8 +68,8 @@ def train_speaker_network(
 ) -> bytes:
     """The network as ONNX, trained with an additive-margin softmax.
 
-    Each block has to name its speaker alone. Given longer examples, the network learns the few
-    sentences that each speaker said.
+    At first each block has to name its speaker alone: given longer examples, the network learns
+    the few sentences that each speaker said. Only the last steps sum blocks, as a call does.
     """
     torch.manual_seed(seed)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -90,11 +91,14 @@ def train_speaker_network(
         pool.grow()
     for step in track(range(first, steps), "speaker network"):
         pool.grow()
-        bands, classes = pool.draw(_BATCH)
+        is_late = step >= _LATE_SHARE * steps
+        blocks = _LATE_BLOCKS if is_late else 1
+        bands, classes = pool.draw(_BATCH // blocks, blocks)
         with mixed_precision(device):
-            voice = functional.normalize(network(bands).float())
+            voice = functional.normalize(network(bands).float().view(-1, blocks, _SIZE).sum(1))
             cosines = voice @ functional.normalize(head.weight).T
-        margin = torch.full((_BATCH, 1), -_MARGIN * min(1, 3 * step / steps), device=device)
+        wanted = _LATE_MARGIN if is_late else _MARGIN * min(1, 10 * step / steps)
+        margin = torch.full((len(classes), 1), -wanted, device=device)
         logits = _SCALE * cosines.float().scatter_add(1, classes[:, None], margin)
         optimiser.step(functional.cross_entropy(logits, classes), step / steps)
         if (step + 1) % _CHECKPOINT_STEPS == 0:
