@@ -133,11 +133,11 @@ def measure(folder, size, model):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="")
+    parser.add_argument("--model", type=Path)
     model, cells = parser.parse_args().model, defaultdict(list)
     for size in (1, 10):
         with tempfile.TemporaryDirectory() as folder:
-            for name, seconds in measure(Path(folder), size, model and os.path.abspath(model)):
+            for name, seconds in measure(Path(folder), size, str(model.resolve() if model else "")):
                 cells[name].append(f"{1000 * seconds:.0f}")
     print("| | Usual, ms | Ten times that, ms |\n|---|---|---|")
     for name, found in cells.items():

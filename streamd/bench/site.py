@@ -77,4 +77,4 @@ def _set_parts(t: Transaction, voice: Voice, parts: Packed) -> None:
     t.execute(schema.parts.delete().where(schema.parts.c.serial == voice.serial))
     row = {"serial": voice.serial, "written": t.count()}
     sealed = {model: t.seal(data, voice.kind, voice.id, model) for model, data in parts.items()}
-    t.execute(schema.parts.insert(), [row | {"model": k, "sealed": v} for k, v in sealed.items()])
+    t.insert(schema.parts, *(row | {"model": k, "sealed": v} for k, v in sealed.items()))

@@ -125,7 +125,7 @@ def _keep_recording(t: Transaction, person: Person, fingerprint: bytes, **column
 def confirm(t: Transaction, settings: Settings, request: Confirm, actor: str) -> str | StreamdError:
     """Returns why nothing was learnt, if so. A refusal is returned, so that its entry is kept."""
     call_id, ending = request.call_id, _ending_of(t, request)
-    person = Person(ending.speaker_id, ending.holder)
+    person = traces.person_of(ending)
     entry = AuditEvent("confirm", actor, person.speaker_id, call_id, holder=person.holder)
     if ending.mark == DOUBTFUL:
         rights.record(t, replace(entry, outcome="refused"))

@@ -93,7 +93,7 @@ def _merge(source: Transaction, target: Transaction, on_damage: OnDamage) -> int
     """The source's voices take the place of the target's, unless they were erased since."""
     _share_pepper(source, target)
     _merge_erasures(source, target)
-    count = 0
+    count, people = 0, []
     for voice in (voice for page in _pages(source, schema.voices, 0) for voice in page):
         if _was_erased(source, target, voice.kind, voice.id):
             continue
@@ -110,8 +110,10 @@ def _merge(source: Transaction, target: Transaction, on_damage: OnDamage) -> int
             columns["used"] = max(voice.used, present.used)
         voices.add(target, voice.kind, voice.id, packed, kept, **columns)
         if voice.kind == Kind.SPEAKER:
-            _copy_traces(source, target, Person.of(voice.id))
+            people.append(Person.of(voice.id))
         count += 1
+    for start in range(0, len(people), _PAGE):
+        _copy_traces(source, target, set(people[start : start + _PAGE]))
     for page in _pages(source, audit, ""):
         # The target may have these from an older backup, with the names still in them.
         if hidden := [row.entry for row in page if rights.is_pseudonymised(row)]:
@@ -122,17 +124,22 @@ def _merge(source: Transaction, target: Transaction, on_damage: OnDamage) -> int
     return count
 
 
-def _copy_traces(source: Transaction, target: Transaction, person: Person) -> None:
-    """The target's lessons were of the voiceprint that has just been replaced.
+def _copy_traces(source: Transaction, target: Transaction, people: set[Person]) -> None:
+    """The target's lessons were of the voiceprints that have just been replaced.
 
     What is kept for only a short time stays out, or a backup would keep it for long.
     """
-    own = traces.of_person(person)
-    traces.remove(target, [traces.Kind.LESSON, traces.Kind.ENDING], own)
-    known = {trace.id for trace in traces.listed(target, traces.Kind.RECORDING, own)}
-    for trace in traces.find(source, [traces.Kind.LESSON, traces.Kind.RECORDING], own):
+    accounts = traces.COLUMNS.speaker_id.in_({person.speaker_id for person in people})
+
+    def own(t: Transaction, *kinds: traces.Kind) -> list[traces.Trace]:
+        return [x for x in traces.find(t, kinds, accounts) if traces.person_of(x) in people]
+
+    outdated = traces.Kind.LESSON, traces.Kind.ENDING
+    traces.remove(target, outdated, traces.COLUMNS.id.in_([x.id for x in own(target, *outdated)]))
+    known = {trace.id for trace in own(target, traces.Kind.RECORDING)}
+    for trace in own(source, traces.Kind.LESSON, traces.Kind.RECORDING):
         if trace.id not in known and (data := traces.opened(source, trace)):
-            traces.add(target, trace.kind, person, data, **trace._asdict())
+            traces.add(target, trace.kind, traces.person_of(trace), data, **trace._asdict())
 
 
 def _merge_calls(source: Transaction, target: Transaction) -> None:
@@ -141,8 +148,7 @@ def _merge_calls(source: Transaction, target: Transaction) -> None:
         new = {row.record for row in _add_missing(target, schema.calls, page)}
         for table in (schema.call_timelines, schema.call_risks, call_claims):
             query = table.select().where(table.c.record.in_(new))
-            if rows := [row._asdict() for row in source.execute(query)]:
-                target.execute(table.insert(), rows)
+            target.insert(table, *(row._asdict() for row in source.execute(query)))
         query = call_claims.select().where(call_claims.c.record.in_([row.record for row in page]))
         people = set()
         for claim in source.execute(query).all():
@@ -183,7 +189,8 @@ def _link_of(voice: Voice) -> str | None:
 
 def _was_erased(source: Transaction, target: Transaction, kind: Kind, name: str) -> bool:
     """Whether the target has erased this voice since the source was written."""
-    return rights.erased_at(target, kind, name) > rights.erased_at(source, kind, name)
+    erased = rights.erased_at(target, kind, name)
+    return erased > 0 and erased > rights.erased_at(source, kind, name)
 
 
 def _share_pepper(source: Transaction, target: Transaction) -> None:
@@ -199,8 +206,8 @@ def _share_pepper(source: Transaction, target: Transaction) -> None:
 def _add_missing(target: Transaction, table: Table, page: list[Row[Any]]) -> list[Row[Any]]:
     key = table.c[0]
     known = set(target.execute(select(key).where(key.in_([row[0] for row in page]))).scalars())
-    if missing := [row for row in page if row[0] not in known]:
-        target.execute(table.insert(), [row._asdict() for row in missing])
+    missing = [row for row in page if row[0] not in known]
+    target.insert(table, *(row._asdict() for row in missing))
     return missing
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 from msgspec.structs import replace as changed
-from sqlalchemy import Row, Table, exists, func, select
+from sqlalchemy import Row, Table, bindparam, exists, func, select
 
 from streamd.store import rights
 from streamd.store.schema import call_claims, call_journal, call_risks, call_timelines, calls
@@ -87,6 +87,12 @@ class Stored:
         return Stored(record, progress.alarms, self.node, self.points + progress.points)
 
 
+_LATEST = (
+    select(calls.c.record, calls.c.ended)
+    .where(calls.c.call_id == bindparam("call_id"))
+    .order_by(calls.c.record.desc())
+    .limit(10)
+)
 _POINTS = msgspec.json.Decoder(Point)
 _DETAIL = msgspec.json.Decoder(tuple[CallRecord, Alarms])
 _JOURNAL_ROW = msgspec.msgpack.Decoder(dict[str, msgspec.Raw])
@@ -126,8 +132,7 @@ def save(t: Transaction, batch: Sequence[Stored]) -> None:
     if rows:
         t.execute(calls.delete().where(calls.c.record.in_([row["record"] for row in rows])))
     for table, new in tables.items():
-        if new:
-            t.execute(table.insert(), new)
+        t.insert(table, *new)
 
 
 def write_journal(t: Transaction, node: str, progress: Mapping[str, Progress]) -> bool:
@@ -136,7 +141,7 @@ def write_journal(t: Transaction, node: str, progress: Mapping[str, Progress]) -
     had_one = bool(t.scalar(select(exists().where(own))))
     t.execute(call_journal.delete().where(own, call_journal.c.time < now - 2 * SAVE_EVERY_S))
     row = {"node": node, "time": now, "progress": msgspec.msgpack.encode(progress)}
-    t.execute(call_journal.insert(), row)
+    t.insert(call_journal, row)
     return had_one
 
 
@@ -174,8 +179,7 @@ def with_claims(record: CallRecord, claims: Sequence[CallClaim]) -> CallRecord:
 
 def latest_ids(t: Transaction, call_id: str, most: int) -> list[str]:
     """The records of a call id, starting with the one that was last in progress."""
-    query = select(calls.c.record, calls.c.ended).where(calls.c.call_id == call_id)
-    rows = t.execute(query.order_by(calls.c.record.desc()).limit(10)).all()
+    rows = t.execute(_LATEST, {"call_id": call_id}).all()
     return [row.record for row in sorted(rows, key=lambda r: -(r.ended or time.time()))][:most]
 
 

@@ -12,7 +12,7 @@ from streamd.store.vault import Transaction
 def post(t: Transaction, wait_s: float, **claim: object) -> None:
     t.execute(claims.delete().where(claims.c.expires < time.time()))
     row = {"number": t.count("claims"), "expires": time.time() + wait_s}
-    t.execute(claims.insert(), row | claim)
+    t.insert(claims, row | claim)
 
 
 def since(t: Transaction, number: int) -> list[Row[Any]]:

@@ -36,7 +36,7 @@ def post(t: Transaction, webhooks: Sequence[Webhook]) -> None:
         for number, each in enumerate(webhooks, first)
     ]
     rights.hide_deleted(t, rows)
-    t.execute(outbox.insert(), rows)
+    t.insert(outbox, *rows)
 
 
 def has_due(t: Transaction) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, Table, or_, select
+from sqlalchemy import ColumnElement, Row, Table, bindparam, or_, select
 
 from streamd.store import voices
 from streamd.store.person import Person
@@ -24,6 +24,7 @@ _NAMING = audit, call_claims, outbox
 """The tables with a `speaker_id`, a `holder` and a `time`, whose rows outlive a deletion."""
 _TAG = re.compile("~[0-9a-f]{32}")
 _TAG_PREFIXES = {Kind.SPEAKER: "", Kind.AGENT: "\0\0"}  # and one NUL for any other kind
+_ERASURES = erasures.select().where(erasures.c.tag.in_(bindparam("tags")))
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def tag_of(t: Transaction, kind: Kind, name: str) -> str:
 
 
 def erasure(t: Transaction, kind: Kind, name: str) -> Row[Any] | None:
-    return t.execute(erasures.select().where(erasures.c.tag == tag_of(t, kind, name))).first()
+    return next(iter(_erasures(t, [tag_of(t, kind, name)])), None)
 
 
 def erasure_tags(t: Transaction, kind: Kind, name: str) -> list[str]:
@@ -73,8 +74,7 @@ def erasure_tags(t: Transaction, kind: Kind, name: str) -> list[str]:
 
 def erased_at(t: Transaction, kind: Kind, name: str) -> float:
     """When this voice was last erased, or 0."""
-    query = select(erasures.c.erased).where(erasures.c.tag.in_(erasure_tags(t, kind, name)))
-    return max(t.execute(query).scalars(), default=0.0)
+    return max((row.erased for row in _erasures(t, erasure_tags(t, kind, name))), default=0.0)
 
 
 def opted_out(t: Transaction, keys: Iterable[str]) -> set[str]:
@@ -87,7 +87,7 @@ def erase(t: Transaction, kind: Kind, name: str, **marks: bool) -> bool:
     if before := erasure(t, kind, name):
         row = before._asdict()
         t.execute(erasures.delete().where(erasures.c.tag == before.tag))
-    t.execute(erasures.insert(), row | {"erased": time.time()} | marks)
+    t.insert(erasures, row | {"erased": time.time()} | marks)
     t.count()
     return voices.remove(t, kind, name)
 
@@ -142,9 +142,8 @@ def hide_deleted(t: Transaction, rows: Sequence[dict[str, Any]]) -> None:
     named = [row for row in rows if row["speaker_id"]]
     keys = {Person(row["speaker_id"], h).key for row in named for h in (None, row["holder"])}
     tags = {t.tag(key): key for key in keys}
-    query = erasures.select().where(erasures.c.tag.in_(tags), erasures.c.is_deleted)
     hidden_until = {}
-    for erased in t.execute(query).all() if tags else ():
+    for erased in (row for row in _erasures(t, tags) if row.is_deleted):
         is_back = voices.of_accounts(t, Kind.SPEAKER, [key := tags[erased.tag]])
         hidden_until[key] = erased.erased if is_back else math.inf
     for row in named:
@@ -194,8 +193,7 @@ def record(t: Transaction, *events: AuditEvent) -> None:
     for row in rows:
         del row["nonce"]
     hide_deleted(t, rows)
-    if rows:
-        t.execute(audit.insert(), rows)
+    t.insert(audit, *rows)
 
 
 def unrecorded(t: Transaction, events: Collection[AuditEvent]) -> list[AuditEvent]:
@@ -265,6 +263,8 @@ def _about(t: Transaction, name: str) -> ColumnElement[bool]:
 
 def _marked(t: Transaction, keys: Iterable[str], mark: str) -> set[str]:
     names = {t.tag(key): key for key in keys}
-    query = select(erasures.c.tag).where(erasures.c.tag.in_(names), erasures.c[mark])
-    tags: Collection[str] = t.execute(query).scalars().all() if names else ()
-    return {names[tag] for tag in tags}
+    return {names[row.tag] for row in _erasures(t, names) if getattr(row, mark)}
+
+
+def _erasures(t: Transaction, tags: Collection[str]) -> Sequence[Row[Any]]:
+    return t.execute(_ERASURES, {"tags": list(tags)}).all() if tags else []

@@ -37,12 +37,16 @@ def of_person(person: Person) -> ColumnElement[bool]:
     return (traces.c.speaker_id == person.speaker_id) & (traces.c.holder == person.holder)
 
 
+def person_of(trace: Trace) -> Person:
+    return Person(trace.speaker_id, trace.holder)
+
+
 def add(
     t: Transaction, kind: Kind, person: Person, data: bytes | None, /, **columns: object
 ) -> None:
     row = {"id": secrets.token_hex(8), "time": time.time(), **columns}
     sealed = None if data is None else t.seal(data, kind, person.key, str(row["id"]))
-    t.execute(traces.insert(), row | person._asdict() | {"kind": kind, "sealed": sealed})
+    t.insert(traces, row | person._asdict() | {"kind": kind, "sealed": sealed})
 
 
 def find(t: Transaction, kinds: Collection[Kind], *tests: ColumnElement[bool]) -> list[Trace]:
@@ -68,15 +72,14 @@ def opened(t: Transaction, trace: Trace) -> bytes | None:
     if not isinstance(trace.sealed, bytes):
         return None
     try:
-        person = Person(trace.speaker_id, trace.holder)
-        return t.keyring.open(trace.sealed, trace.kind, person.key, trace.id)
+        return t.keyring.open(trace.sealed, trace.kind, person_of(trace).key, trace.id)
     except StreamdError as error:
         log.error("a %s of %r is left out: %s", trace.kind, trace.speaker_id, error)
         return None
 
 
 def reseal(t: Transaction, trace: Trace, data: bytes) -> None:
-    sealed = t.seal(data, trace.kind, Person(trace.speaker_id, trace.holder).key, trace.id)
+    sealed = t.seal(data, trace.kind, person_of(trace).key, trace.id)
     t.execute(traces.update().where(traces.c.id == trace.id).values(sealed=sealed))
 
 

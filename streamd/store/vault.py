@@ -2,14 +2,14 @@
 
 import hmac
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import sqlalchemy
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection, Row, Table
 
 from streamd.base.errors import StreamdError
 from streamd.base.settings import Settings
@@ -19,6 +19,13 @@ from streamd.store.keyring import Keyring
 from streamd.store.schema import header
 
 _KEY_FILE = "store.key"
+# Building a statement costs more than SQLite takes to run it, so the common ones are built once.
+_HEADER = header.select()
+_COUNT = {
+    name: header.update().values({name: header.c[name] + 1}).returning(header.c[name])
+    for name in ("changes", "claims")
+}
+_insertion = cache(Table.insert)
 
 
 class Transaction:
@@ -29,7 +36,7 @@ class Transaction:
     @cached_property
     def header(self) -> Row[Any]:
         """As it was when first read."""
-        return self.execute(header.select()).one()
+        return self.execute(_HEADER).one()
 
     @cached_property
     def pepper(self) -> bytes:
@@ -48,9 +55,11 @@ class Transaction:
 
     def count(self, counter: str = "changes") -> int:
         """Raises a counter in the header, which every daemon on this store polls."""
-        column = header.c[counter]
-        update = header.update().values({column: column + 1}).returning(column)
-        return int(self.execute(update).scalar_one())
+        return int(self.execute(_COUNT[counter]).scalar_one())
+
+    def insert(self, table: Table, *rows: Mapping[str, Any]) -> None:
+        if rows:
+            self.execute(_insertion(table), rows)
 
 
 class Vault:

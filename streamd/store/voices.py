@@ -6,7 +6,7 @@ from contextlib import suppress
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Row, exists, func, or_, select, union
+from sqlalchemy import ColumnElement, Row, bindparam, exists, func, or_, select, union
 
 from streamd.base.errors import StreamdError
 from streamd.store import traces
@@ -22,6 +22,13 @@ Packed = Mapping[str, bytes]
 
 SPEECH = "speech"
 _PAGE = 2000
+_OF_KIND = voices.c.kind == bindparam("kind")
+_NAMED = voices.select().where(_OF_KIND, voices.c.id.in_(bindparam("names")))
+_LINKED = voices.select().where(voices.c.account.in_(bindparam("names")))
+_DELETE = voices.delete().where(_OF_KIND, voices.c.id == bindparam("name"))
+_ALL_PARTS = select(parts.c.model, parts.c.sealed).where(parts.c.serial == bindparam("serial"))
+_SOME_PARTS = _ALL_PARTS.where(parts.c.model.in_(bindparam("models")))
+_SPEECH = select(speech.c.sealed).where(speech.c.serial == bindparam("serial"))
 
 
 class Kind(StrEnum):
@@ -41,7 +48,7 @@ class Opened(NamedTuple):
 
 
 def find(t: Transaction, kind: Kind, name: str) -> Voice | None:
-    return t.execute(voices.select().where(voices.c.kind == kind, voices.c.id == name)).first()
+    return t.execute(_NAMED, {"kind": kind, "names": [name]}).first()
 
 
 def where(
@@ -54,9 +61,10 @@ def where(
 def of_accounts(t: Transaction, kind: Kind, speaker_ids: Collection[str]) -> list[Voice]:
     """The holders of these accounts, or the agents who are named after one or linked to one."""
     # Two queries, since SQLite would answer one with OR by going through every voice.
-    named = voices.select().where(voices.c.kind == kind, voices.c.id.in_(speaker_ids))
-    linked = voices.select().where(voices.c.account.in_(speaker_ids))
-    found = {v.id: v for query in (named, linked) for v in t.execute(query) if v.kind == kind}
+    given = {"kind": kind, "names": list(speaker_ids)}
+    found = {
+        v.id: v for each in (_NAMED, _LINKED) for v in t.execute(each, given) if v.kind == kind
+    }
     return [found[name] for name in sorted(found)]
 
 
@@ -95,9 +103,9 @@ def add(
     if kind == Kind.SPEAKER and (person := Person.of(name)).holder:
         row["account"] = person.speaker_id
     row["folded"] = folded(Person.of(name).speaker_id)
-    t.execute(voices.insert(), row | {"is_erased": False} | columns)
+    t.insert(voices, row | {"is_erased": False} | columns)
     if kept:
-        t.execute(speech.insert(), {"serial": serial, "sealed": t.seal(kept, kind, name, SPEECH)})
+        t.insert(speech, {"serial": serial, "sealed": t.seal(kept, kind, name, SPEECH)})
     _insert_parts(t, serial, kind, name, packed)
 
 
@@ -117,7 +125,7 @@ def remove(t: Transaction, kind: Kind, name: str) -> bool:
 
 
 def _delete(t: Transaction, kind: Kind, name: str) -> bool:
-    removed = t.execute(voices.delete().where(voices.c.kind == kind, voices.c.id == name)).rowcount
+    removed = t.execute(_DELETE, {"kind": kind, "name": name}).rowcount
     if removed:
         t.count()
         t.has_erased = True
@@ -163,11 +171,10 @@ def unseal(t: Transaction, voice: Voice, what: str, sealed: object) -> bytes:
 
 def open_parts(t: Transaction, voice: Voice, models: Collection[str] | None = None) -> Opened:
     """By default, those of every model."""
-    query = select(parts.c.model, parts.c.sealed).where(parts.c.serial == voice.serial)
-    if models is not None:
-        query = query.where(parts.c.model.in_(models))
+    query = _ALL_PARTS if models is None else _SOME_PARTS
+    given = {"serial": voice.serial, "models": list(models or ())}
     packed, damage = {}, []
-    for model, sealed in t.execute(query).all():
+    for model, sealed in t.execute(query, given).all():
         try:
             packed[model] = unseal(t, voice, model, sealed)
         except DamagedRow as error:
@@ -260,7 +267,7 @@ def any_without_speech(t: Transaction) -> bool:
 
 
 def speech_of(t: Transaction, voice: Voice) -> bytes | None:
-    sealed = t.scalar(select(speech.c.sealed).where(speech.c.serial == voice.serial))
+    sealed = t.scalar(_SPEECH, {"serial": voice.serial})
     return None if sealed is None else unseal(t, voice, SPEECH, sealed)
 
 
@@ -308,4 +315,4 @@ def _insert_parts(t: Transaction, serial: int, kind: str, name: str, packed: Pac
     if packed:
         row = {"serial": serial, "written": t.count()}
         sealed = {model: t.seal(data, kind, name, model) for model, data in packed.items()}
-        t.execute(parts.insert(), [row | {"model": k, "sealed": v} for k, v in sealed.items()])
+        t.insert(parts, *(row | {"model": k, "sealed": v} for k, v in sealed.items()))
