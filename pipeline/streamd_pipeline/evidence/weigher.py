@@ -151,7 +151,7 @@ class Weigher:
         if last and self.tracker.change.nats > tuning.doubt_nats:
             wants_embedding = False  # the latest blocks may be two people's
         if is_last:
-            wants_embedding = abs(llr or 0) < tuning.sure_nats
+            wants_embedding = abs(llr or 0) < tuning.sure_nats or voice.sums.embedded_s < _CHUNK_S
         is_embedded = wants_embedding and self.tracker.embed(voice)
         if (
             is_embedded
