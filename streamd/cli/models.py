@@ -91,7 +91,7 @@ def train(
         Option(metavar="NAME", help="May be repeated, or be `all`. By default the papers' four."),
     ] = None,
     networks: Annotated[bool, Option("--networks", help="Train our networks first.")] = False,
-    steps: Annotated[int, Option(min=1, help="Of the speaker network.")] = 3300,
+    steps: Annotated[int, Option(min=1, help="Of the speaker network.")] = 19_500,
     gaussians: Annotated[int | None, Option(help="In the GMM.")] = None,
     features: Annotated[str | None, Option(help="The GMM's, such as 10c+10d+10dd.")] = None,
     frame_step: Annotated[int | None, Option(help="The GMM scores one frame in so many.")] = None,

@@ -156,5 +156,9 @@ def _joined(tick: Pcm, marks: Marks, wanted: bool) -> Pcm:
 
 def gated(pcm: Pcm) -> Pcm:
     """The voice in a whole recording."""
+    return np.concatenate(gated_ticks(pcm))
+
+
+def gated_ticks(pcm: Pcm) -> list[Pcm]:
     gate, ticks = Gate(), np.split(pcm.copy(), range(TICK_SAMPLES, len(pcm), TICK_SAMPLES))
-    return np.concatenate([voice for voice, _ in map(gate.push, ticks, tick_spectra(ticks))])
+    return [voice for voice, _ in map(gate.push, ticks, tick_spectra(ticks))]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from streamd_pipeline.frontend.spectrum import BANDS
-from streamd_pipeline.training.clips import FRESH_CLIPS, SPEEDS, Clips, Pool
+from streamd_pipeline.training.clips import FRESH_LINES, SPEEDS, Clips, Pool
 from streamd_pipeline.training.corpus import Track
 from streamd_pipeline.training.layers import (
     Conv,
@@ -23,11 +23,11 @@ from streamd_pipeline.units import Pcm
 
 _SIZE = 192
 _BATCH = 768
-_HEAD_START_STEPS = 1500  # for which clips are made before the first
+_HEAD_START_STEPS = 1000  # for which clips are made before the first
 _CHECKPOINT_STEPS = 250
 _RATE, _DECAY = 4e-3, 0.6
 _SCALE, _MARGIN = 30, 0.1
-_LATE_SHARE, _LATE_BLOCKS, _LATE_MARGIN = 0.9, 4, 0.3
+_LATE_SHARE, _LATE_BLOCKS, _LATE_MARGIN = 0.9, 2, 0.2
 
 
 class _Network(nn.Module):
@@ -85,7 +85,7 @@ def train_speaker_network(
         torch.manual_seed(seed + first)
 
     ahead = min(steps, _HEAD_START_STEPS)
-    numbers = range(first * FRESH_CLIPS, (ahead + steps) * FRESH_CLIPS)
+    numbers = range(first * FRESH_LINES, (ahead + steps) * FRESH_LINES)
     pool = Pool(Clips(voices, simulator, seed), numbers, device)
     for _ in track(range(ahead), "simulated lines"):
         pool.grow()
