@@ -20,7 +20,7 @@ from streamd_pipeline.units import SAMPLE_RATE, Floats, Pcm, to_float, to_pcm
 
 log = logging.getLogger(__name__)
 
-_FEWEST_WEIGHTS, _FEWEST_CHANNELS = 9000, 4
+_FEWEST_WEIGHTS = 9000
 _LEAST_COSINE = 0.975
 
 
@@ -71,17 +71,13 @@ def quantised(model: bytes, examples: Sequence[Floats]) -> bytes:
 
 
 def _worth_it(graph: onnx.GraphProto) -> list[str]:
-    """Two-dimensional convolutions with all between them, and other large ones alone.
-
-    The first layer has so few channels that it is faster as it is.
-    """
+    """Two-dimensional convolutions with all between them, and other large ones alone."""
     shapes = {weights.name: weights.dims for weights in graph.initializer}
     nodes: list[str] = []
     images: set[str] = set()
     for node in graph.node:
-        shape = shapes.get(node.input[1], []) if node.op_type == "Conv" else []
-        is_image = len(shape) == 4 and shape[1] >= _FEWEST_CHANNELS
-        if is_image or (node.op_type in ("Relu", "Add") and images >= set(node.input)):
+        shape = shapes.get(node.input[1], ()) if node.op_type == "Conv" else ()
+        if len(shape) == 4 or (node.op_type in ("Relu", "Add") and images >= set(node.input)):
             images.update(node.output)
             nodes.append(node.name)
         elif shape and np.prod(shape) >= _FEWEST_WEIGHTS:

@@ -31,7 +31,7 @@ def load_large(settings: Settings, known: Arrays | None) -> LargeNetwork:
     model = path.read_bytes()
     if is_damaged_copy(model):
         raise StreamdError(f"{path} is damaged (its checksum is wrong); run `streamd models pull`")
-    cached = settings.folder.create() / "cache" / f"{fingerprint('int8-3', model)}.onnx"
+    cached = settings.folder.create() / "cache" / f"{fingerprint('int8-2', model)}.onnx"
     return LargeNetwork(
         _read_cache(cached) or _fill_cache(cached, path, model), known, is_copy=True
     )
