@@ -22,6 +22,7 @@ from streamd.store import voices
 from streamd.store.vault import Vault
 from streamd_pipeline.call import Call
 from streamd_pipeline.decision.state import Policy
+from streamd_pipeline.scoring.matching import Matcher
 from streamd_pipeline.scoring.networks import LargeNetwork
 from streamd_pipeline.units import seconds
 from streamd_pipeline.voiceprints.enrolment import enrol, enrolment_speech
@@ -60,6 +61,18 @@ def test_another_network_works_after_calibration_and_is_seldom_asked(site, monke
     asked.clear()
     assert verdicts(states(profile, voiceprint, voice("carlo"))) == ["reject"]
     assert 0 < sum(asked) < 45 / 2
+
+
+def test_the_network_hears_the_end_of_a_very_short_call_however_sure_its_start(site, monkeypatch):
+    profile = load_profile(site)
+    call = Call(profile, Policy())
+    call.claim(enrol(profile, enrolment_speech(profile, [voice("allison-enrol")])))
+    asked, embed = [], LargeNetwork.embed
+    monkeypatch.setattr(LargeNetwork, "embed", lambda *own: asked.append(own[1]) or embed(*own))
+    monkeypatch.setattr(Matcher, "llr", lambda *_: -20.0)
+    call.push(voice("carlo", 0, 2.4))
+    call.finish()
+    assert len(asked[0]) < len(asked[-1]) == len(call.speech) < 6
 
 
 def test_a_hurried_call_asks_the_network_less_and_still_finds_a_takeover(site, monkeypatch):
