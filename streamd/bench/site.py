@@ -75,6 +75,4 @@ def packed(voiceprint: Voiceprint) -> Mapping[str, bytes]:
 
 def _set_parts(t: Transaction, voice: Voice, parts: Packed) -> None:
     t.execute(schema.parts.delete().where(schema.parts.c.serial == voice.serial))
-    row = {"serial": voice.serial, "written": t.count()}
-    sealed = {model: t.seal(data, voice.kind, voice.id, model) for model, data in parts.items()}
-    t.insert(schema.parts, *(row | {"model": k, "sealed": v} for k, v in sealed.items()))
+    voices.insert_parts(t, voice.serial, voice.kind, voice.id, parts)

@@ -106,7 +106,7 @@ def add(
     t.insert(voices, row | {"is_erased": False} | columns)
     if kept:
         t.insert(speech, {"serial": serial, "sealed": t.seal(kept, kind, name, SPEECH)})
-    _insert_parts(t, serial, kind, name, packed)
+    insert_parts(t, serial, kind, name, packed)
 
 
 def add_parts(t: Transaction, voice: Voice, packed: Packed) -> None:
@@ -115,7 +115,7 @@ def add_parts(t: Transaction, voice: Voice, packed: Packed) -> None:
         known = open_parts(t, voice).parts.keys()
         t.execute(parts.delete().where(parts.c.serial == voice.serial, parts.c.model.not_in(known)))
         new = {model: data for model, data in packed.items() if model not in known}
-        _insert_parts(t, voice.serial, voice.kind, voice.id, new)
+        insert_parts(t, voice.serial, voice.kind, voice.id, new)
 
 
 def remove(t: Transaction, kind: Kind, name: str) -> bool:
@@ -311,7 +311,7 @@ def _has_part(model: str) -> ColumnElement[bool]:
     return exists().where(parts.c.serial == voices.c.serial, parts.c.model == model)
 
 
-def _insert_parts(t: Transaction, serial: int, kind: str, name: str, packed: Packed) -> None:
+def insert_parts(t: Transaction, serial: int, kind: str, name: str, packed: Packed) -> None:
     if packed:
         row = {"serial": serial, "written": t.count()}
         sealed = {model: t.seal(data, kind, name, model) for model, data in packed.items()}

@@ -160,5 +160,6 @@ def gated(pcm: Pcm) -> Pcm:
 
 
 def gated_ticks(pcm: Pcm) -> list[Pcm]:
+    """The voice in each of a recording's ticks. Some may be empty."""
     gate, ticks = Gate(), np.split(pcm.copy(), range(TICK_SAMPLES, len(pcm), TICK_SAMPLES))
     return [voice for voice, _ in map(gate.push, ticks, tick_spectra(ticks))]

@@ -75,7 +75,7 @@ class TwoViews(nn.Module):
 
 
 class Optimiser:
-    """Muon for convolutions and AdamW for the rest, with a warm-up and a linear decay."""
+    """Muon for convolutions and AdamW for the rest, with a warm-up, a plateau and a decay."""
 
     def __init__(self, model: nn.Module, rate: float, decay: float) -> None:
         matrices = {layer.weight: None for layer in model.modules() if isinstance(layer, Conv)}
@@ -88,8 +88,8 @@ class Optimiser:
 
     def step(self, loss: Tensor, progress: float) -> None:
         torch.autograd.backward(loss)
+        share = min(0.02 + progress * 60, 1, 0.005 + 1.5 * (1 - progress))
         for part in self.parts:
-            share = min(0.02 + progress * 60, 1, 0.005 + 1.5 * (1 - progress))
             part.param_groups[0]["lr"] = self.rate * share
             part.step()
             part.zero_grad()
